@@ -1,0 +1,50 @@
+"""Array aliases and the arithmetic on log-probabilities that attacks share."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Hashes = NDArray[np.uint64]
+Mask = NDArray[np.bool_]
+
+# Stands for the log of a probability reported as exactly 0. It is below every other float64 probability.
+LOG_ZERO = -750.0
+
+
+def log_softmax(logits: Floats) -> Floats:
+    """(records, classes) in float64, keeping the top class's distance from 1.
+
+    The usual form adds 1 before taking the log, which rounds every logit gap above 37 to the same 0.
+    """
+    logits = np.asarray(logits, dtype=np.float64)
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    others = np.exp(shifted)
+    others[np.arange(len(logits)), shifted.argmax(axis=1)] = 0
+    return shifted - np.log1p(others.sum(axis=1, keepdims=True))
+
+
+def pick(values: Floats, classes: Ints) -> Floats:
+    """From (records, classes), each record's value at its own entry of `classes`."""
+    return values[np.arange(len(values)), classes]
+
+
+def margin(logits: Floats, labels: Ints) -> Floats:
+    """The log-odds of the true class: z_y - logsumexp(the other logits)."""
+    others = np.array(logits, dtype=np.float64)
+    others[np.arange(len(others)), labels] = -np.inf
+    top = others.max(axis=1)
+    return pick(logits, labels) - top - np.log(np.exp(others - top[:, None]).sum(axis=1))
+
+
+def scramble(hashes: Hashes, seed: int, purpose: int) -> Hashes:
+    """A random number for each record that depends on the record and the seed, never on row order.
+
+    `purpose` keeps the draws for different uses independent. The mixing is SplitMix64's.
+    """
+    z = hashes + np.uint64((seed * 256 + purpose + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))

@@ -1,0 +1,220 @@
+"""Run the planned attacks and the controls on chosen records, and judge the outcome."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from attacks.arrays import Floats, Mask
+from attacks.catalogue import Attack, Scores, catalogue
+from attacks.evidence import Evidence, Signals
+from attacks.grading.assurance import counts_under
+from attacks.grading.blind import blind_scores
+from attacks.grading.evaluate import estimate, evaluate, limited_figures
+from attacks.grading.fit import Answers, check_fit
+from attacks.grading.leaks import Graded, is_shifted
+from attacks.grading.roc import CROSS_FIT_INFLATION
+from attacks.grading.slices import Slice, slices
+from attacks.grading.verdict import judge
+from attacks.planning import graded_role
+from attacks.pool import Selection
+from seepage.errors import SeepageError
+from seepage.schemas.jobs import AttackChoice, Omission, SetRole
+from seepage.schemas.policies import Policy
+from seepage.schemas.reports import (
+    BlindControl,
+    Controls,
+    Findings,
+    FitControl,
+    MembershipResult,
+    Reason,
+    SliceFigures,
+    Summary,
+)
+
+
+@dataclass(frozen=True)
+class Brief:
+    """Everything about an audit but its records and its signals."""
+
+    attacks: Sequence[AttackChoice]
+    classes: list[str]
+    versions: Sequence[str] = ("the model",)
+    """Names, oldest first."""
+    policy: Policy | None = None
+    seed: int = 0
+    has_features: bool = True
+    objections: Sequence[Reason] = ()
+    """Doubts about the inputs that were known before the audit ran."""
+    not_tested: Sequence[Omission] = ()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    findings: Findings
+    scores: dict[str, Floats]
+    """For each attack, one per record of the pool. NaN where it does not grade the record."""
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    """One kind of training records against the non-members."""
+
+    evidence: Evidence
+    slices: list[Slice]
+    blind: Floats | None
+
+
+def run_audit(
+    selection: Selection, signals: Signals, brief: Brief, on_stage: Callable[[str], None] = lambda stage: None
+) -> Outcome:
+    policy = brief.policy or Policy()
+    planned = [(catalogue()[choice.name], choice) for choice in brief.attacks]
+    roles = {
+        attack.name: graded_role(attack, [part.role for part in selection.sets]) for attack, _ in planned
+    }
+    on_stage("controls")
+    comparisons = {role: _compare(selection, signals, brief, role) for role in dict.fromkeys(roles.values())}
+    blind, shift_objections = _blind_controls(comparisons)
+    fit, fit_objections = _fit_controls(selection, signals, brief)
+    objections = [*brief.objections, *shift_objections, *fit_objections]
+
+    graded, results, columns = [], {}, {}
+    not_tested = list(brief.not_tested)
+    for attack, choice in planned:
+        on_stage(attack.name)
+        comparison, started = comparisons[roles[attack.name]], time.perf_counter()
+        try:
+            scores = _score(attack, choice, comparison.evidence)
+        except SeepageError:
+            raise
+        except Exception as error:  # One broken attack must not hide what the others find.
+            message = f"{attack.name} broke: {type(error).__name__}: {error}"[:500]
+            objections.append(Reason(code="attack-broke", message=message, attack=attack.name))
+            not_tested.append(Omission(name=attack.name, reason=message))
+            continue
+        entry = Graded(attack, scores.values, comparison.slices, comparison.blind)
+        graded.append(entry)
+        results[attack.name] = _result(
+            entry, scores, choice, comparison.evidence, roles[attack.name], started
+        )
+        columns[attack.name] = np.full(len(selection.pool), np.nan)
+        columns[attack.name][comparison.evidence.positions] = scores.values
+        if not counts_under(policy, attack.access):
+            reason = (
+                f"It ran, but needs more access than the policy's '{policy.access}', so it does not count."
+            )
+            not_tested.append(Omission(name=attack.name, reason=reason))
+
+    judgement = judge(graded, objections, policy)
+    findings = Findings(
+        verdict=judgement.verdict,
+        reasons=judgement.reasons,
+        waived=judgement.waived,
+        summaries=_summaries(graded, objections, policy),
+        results=results,
+        controls=Controls(blind=blind, fit=fit, left_out=selection.left_out),
+        not_tested=not_tested,
+    )
+    return Outcome(findings, columns)
+
+
+def _in_role(selection: Selection, role: SetRole) -> Mask:
+    return np.array([part.role == role for part in selection.sets])[selection.pool.source]
+
+
+def _compare(selection: Selection, signals: Signals, brief: Brief, role: SetRole) -> _Comparison:
+    positions = np.flatnonzero(_in_role(selection, role) | ~selection.pool.member)
+    evidence = Evidence(
+        selection.pool.take(positions), positions, signals, len(brief.versions) - 1, brief.seed
+    )
+    parts = slices(evidence.pool, brief.classes, by_update=role == "added", seed=brief.seed)
+    return _Comparison(evidence, parts, blind_scores(evidence) if brief.has_features else None)
+
+
+def _score(attack: Attack, choice: AttackChoice, evidence: Evidence) -> Scores:
+    scores = attack.score(evidence, attack.options.model_validate(choice.options))
+    if not np.isfinite(scores.values).all():
+        raise ArithmeticError("some scores are not finite")
+    return scores
+
+
+def _result(
+    entry: Graded, scores: Scores, choice: AttackChoice, evidence: Evidence, role: SetRole, started: float
+) -> MembershipResult:
+    everyone = entry.slices[0].index
+    core = evidence.pool.take(everyone)
+    overall = evaluate(
+        entry.rocs[0], scores.values[everyone], core.member, core.unit, core.halves(evidence.seed)
+    )
+    return MembershipResult(
+        **dict(overall),
+        graded=role,
+        access=entry.attack.access,
+        options=choice.options,
+        breakdown=[
+            SliceFigures(by=part.by, name=part.name, **limited_figures(roc, part.member))
+            for part, roc in zip(entry.slices, entry.rocs, strict=True)
+            if part.by is not None
+        ],
+        details=scores.details,
+        seconds=round(time.perf_counter() - started, 3),
+    )
+
+
+def _blind_controls(comparisons: dict[SetRole, _Comparison]) -> tuple[list[BlindControl], list[Reason]]:
+    controls, objections = [], []
+    for role, comparison in comparisons.items():
+        if comparison.blind is None:
+            continue
+        auc = comparison.slices[0].roc(comparison.blind, CROSS_FIT_INFLATION).auc()
+        shifted = is_shifted(comparison.blind, comparison.slices[0])
+        controls.append(BlindControl(graded=role, auc=estimate(auc), shifted=shifted))
+        if shifted:
+            message = (
+                f"There is a shift between the {role} records and the non-members: they can be told apart "
+                f"without the model (blind AUC {auc.value:.3f}). That can fake a leak or hide one."
+            )
+            remedy = "Draw both at random from one source, and prepare them in the same way."
+            objections.append(Reason(code="shift", message=message, remedy=remedy))
+    return controls, objections
+
+
+def _fit_controls(
+    selection: Selection, signals: Signals, brief: Brief
+) -> tuple[list[FitControl], list[Reason]]:
+    pool, latest = selection.pool, len(brief.versions) - 1
+    if pool.label.min() < 0:
+        return [], []
+
+    def answers(version: int, among: Mask) -> Answers:
+        positions = np.flatnonzero(among)
+        return signals.log_probs(version, positions)[0], pool.label[positions]
+
+    members = _in_role(selection, "member")
+    checks = []
+    for version, name in enumerate(brief.versions):
+        # A few added records say little about fit, so without `members` the non-members are the judge.
+        trained = answers(version, members) if version == latest and members.any() else None
+        checks.append(check_fit(name, trained, answers(version, ~pool.member)))
+    return [control for control, _ in checks], [reason for _, reasons in checks for reason in reasons]
+
+
+def _summaries(
+    graded: Sequence[Graded], objections: Sequence[Reason], policy: Policy
+) -> dict[Literal["outputs", "weights"], Summary]:
+    families: dict[Literal["outputs", "weights"], list[Graded]] = {}
+    for entry in graded:
+        families.setdefault("weights" if entry.attack.access == "weights" else "outputs", []).append(entry)
+    alone = policy.model_copy(update={"access": None, "required_attacks": []})
+    return {
+        family: Summary(
+            verdict=judge(entries, objections, alone).verdict,
+            strongest_attack=max(
+                entries, key=lambda entry: (entry.rocs[0].tpr_at(0.01).low, entry.rocs[0].auc().value)
+            ).attack.name,
+        )
+        for family, entries in families.items()
+    }

@@ -1,0 +1,1 @@
+"""One evaluator for every attack, the controls, and the verdict."""

@@ -1,0 +1,76 @@
+"""The blind baseline: tell members from non-members by the records alone, never asking the model.
+
+After Das et al., Blind Baselines Beat Membership Inference Attacks for Foundation Models.
+"""
+
+import numpy as np
+import torch
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+from attacks.arrays import Floats
+from attacks.evidence import SUMMARY_COLUMNS, Evidence
+from attacks.grading.roc import Roc
+from attacks.kernel import Scaler, feature_chunks, features_of, regress
+
+ANCHORS_A_SIDE = 768
+TREE_COLUMNS = 256
+COMPONENTS = 24
+
+
+def blind_scores(evidence: Evidence) -> Floats:
+    """Cross-fitted scores from the stronger of two learners.
+
+    The kernel sees a faint difference spread over many features, and trees see a sharp one in a few. Picking
+    by the graded AUC can only overstate a shift, which never helps a model to pass.
+    """
+    pool = evidence.pool
+    candidates = (_kernel_scores(evidence), _tree_scores(evidence))
+    return max(candidates, key=lambda scores: Roc.of(scores[pool.core], pool.member[pool.core]).auc().value)
+
+
+def _kernel_scores(evidence: Evidence) -> Floats:
+    pool = evidence.pool
+    sides = [
+        pool.anchors(side & pool.core, ANCHORS_A_SIDE, evidence.seed) for side in (pool.member, ~pool.member)
+    ]
+    anchors = np.concatenate(sides)
+    return regress(evidence, anchors, pool.member[anchors, None].astype(np.float64), ridge=3.0)[:, 0]
+
+
+def _tree_scores(evidence: Evidence) -> Floats:
+    pool = evidence.pool
+    columns = np.column_stack([_narrow_features(evidence), pool.label])
+    half, scores = pool.halves(evidence.seed), np.zeros(len(pool))
+    for graded in (half, ~half):
+        known = ~graded & pool.core
+        if graded.any() and len(np.unique(pool.member[known])) == 2:
+            learner = HistGradientBoostingClassifier(
+                max_iter=30, learning_rate=0.2, max_depth=3, max_bins=32, early_stopping=False, random_state=0
+            )
+            seen = ~np.isnan(columns[known]).all(axis=0)
+            learner.fit(columns[known][:, seen], pool.member[known])
+            odds = pool.member[known].sum() / (~pool.member[known]).sum()
+            scores[graded] = learner.decision_function(columns[graded][:, seen]) - np.log(odds)
+    return scores
+
+
+def _narrow_features(evidence: Evidence) -> Floats:
+    """The features as they are if there are few, or else their summary and principal components."""
+    sample = features_of(evidence, evidence.pool.anchors(evidence.pool.core, 1024, evidence.seed))
+    scaler = Scaler.fit(sample)
+    if len(scaler.varying) <= TREE_COLUMNS:
+        kept = np.union1d(np.arange(SUMMARY_COLUMNS), scaler.varying.cpu().numpy())
+        return np.concatenate([features[:, kept].cpu().numpy() for _, features in feature_chunks(evidence)])
+    scaled = scaler(sample)
+    # A few rounds of subspace iteration, from a start that is seeded without touching the global generator.
+    start = np.random.default_rng(evidence.seed).standard_normal(
+        (scaled.shape[1], COMPONENTS), dtype=np.float32
+    )
+    axes = torch.as_tensor(start, device=sample.device)
+    for _ in range(4):
+        axes = torch.linalg.qr(scaled.T @ (scaled @ axes)).Q
+    chunks = (
+        torch.cat([features[:, :SUMMARY_COLUMNS], scaler(features) @ axes], dim=1).cpu().numpy()
+        for _, features in feature_chunks(evidence)
+    )
+    return np.concatenate(list(chunks))

@@ -1,0 +1,106 @@
+"""The tests behind `fail`: lower bounds over their limits, corrected for how many were tried."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from attacks.arrays import Floats
+from attacks.catalogue import Attack
+from attacks.grading.evaluate import LIMITED_RATES
+from attacks.grading.roc import ALPHA, CROSS_FIT_INFLATION, Bounds, Roc
+from attacks.grading.slices import Slice
+from seepage.schemas.policies import Limits
+from seepage.schemas.reports import Reason
+
+SHIFT_AUC = 0.55
+METRIC_NAMES = {"auc": "AUC", "tpr_at_1pct_fpr": "TPR at 1% FPR", "tpr_at_01pct_fpr": "TPR at 0.1% FPR"}
+
+
+@dataclass(frozen=True)
+class Graded:
+    """One attack's scores, beside the blind baseline's for the same records."""
+
+    attack: Attack
+    scores: Floats
+    slices: Sequence[Slice]
+    blind: Floats | None = None
+
+    @cached_property
+    def rocs(self) -> list[Roc]:
+        return [part.roc(self.scores, self.attack.inflation) for part in self.slices]
+
+
+def bounds(roc: Roc, metric: str, alpha: float = ALPHA) -> Bounds:
+    return roc.auc(alpha) if metric == "auc" else roc.tpr_at(LIMITED_RATES[metric], alpha)
+
+
+def is_shifted(blind: Floats, part: Slice) -> bool:
+    return part.roc(blind, CROSS_FIT_INFLATION).auc().low > SHIFT_AUC
+
+
+def find_leaks(graded: Sequence[Graded], limits: Limits) -> list[Reason]:
+    """Reasons coded `leak`, and reasons coded `confounded` where a shift could explain the excess.
+
+    The overall tests share half of the error rate, so that a thousand classes cannot blunt them.
+    """
+    tests = [
+        (entry, part, roc, metric)
+        for entry in graded
+        for part, roc in zip(entry.slices, entry.rocs, strict=True)
+        for metric in METRIC_NAMES
+        if metric == "auc" or roc.resolves(LIMITED_RATES[metric])
+    ]
+    overall = sum(part.by is None for _, part, _, _ in tests)
+    found = []
+    for entry, part, roc, metric in tests:
+        alpha = ALPHA / 2 / (overall if part.by is None else len(tests) - overall)
+        value, low, _ = bounds(roc, metric, alpha)
+        limit = getattr(limits, metric)
+        if low <= limit:
+            continue
+        message = (
+            f"{entry.attack.name} reaches {METRIC_NAMES[metric]} {value:.3f} {part.place}: "
+            f"at least {low:.3f}, against a limit of {limit:g}."
+        )
+        if _explained_by_shift(entry, part, roc, metric, alpha):
+            code, message = (
+                "confounded",
+                f"{message} It does not beat the blind baseline, so a shift may explain it.",
+            )
+            remedy = "Draw members and non-members at random from one source."
+        else:
+            code = "leak"
+            remedy = (
+                "Regularise more, stop earlier, remove duplicates or train with DP-SGD, then audit again."
+            )
+        reason = Reason(code=code, message=message, remedy=remedy, attack=entry.attack.name)
+        found.append((part.by is not None, -low / limit, reason))
+    return [reason for *_, reason in sorted(found, key=lambda item: item[:2])]
+
+
+def _explained_by_shift(entry: Graded, part: Slice, roc: Roc, metric: str, alpha: float) -> bool:
+    if entry.blind is None or not (is_shifted(entry.blind, entry.slices[0]) or is_shifted(entry.blind, part)):
+        return False
+    blind_roc = part.roc(entry.blind, CROSS_FIT_INFLATION)
+    attack, blind = entry.scores[part.index], entry.blind[part.index]
+    members, non_members = blind_roc.worth
+    if metric == "auc":
+        # DeLong's paired test.
+        gain = _placements(roc, attack, part) - _placements(blind_roc, blind, part)
+        variance = gain[part.member].var() / members + gain[~part.member].var() / non_members
+        return bool(gain[part.member].mean() <= -special.ndtri(alpha) * np.sqrt(variance) + 1e-12)
+    # McNemar's test on the members, giving the blind baseline the benefit of the doubt on both thresholds.
+    strict, lax = blind_roc.plausible_fpr(LIMITED_RATES[metric], ALPHA)
+    caught = attack[part.member] >= roc.thresholds[roc.last_within(strict)]
+    caught_blind = blind[part.member] >= blind_roc.thresholds[blind_roc.last_within(lax)]
+    wins, losses = (caught & ~caught_blind).mean() * members, (caught_blind & ~caught).mean() * members
+    return bool(wins == 0 or special.betainc(wins, losses + 1, 0.5) > alpha)
+
+
+def _placements(roc: Roc, scores: Floats, part: Slice) -> Floats:
+    level = np.searchsorted(-roc.thresholds[1:], -scores)
+    of_members, of_non_members = roc.placements()
+    return np.where(part.member, of_members[level], of_non_members[level])

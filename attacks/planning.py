@@ -1,0 +1,116 @@
+"""Choose the attacks and their options, and foresee whether `pass` can be reached."""
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+
+from pydantic import ValidationError
+
+from attacks.catalogue import Attack, Need, Situation, catalogue
+from attacks.grading.assurance import counts_under, doubts, unmet_requirements, within_access
+from attacks.grading.roc import Roc, Sizes
+from seepage.errors import Fault, InputError, listing
+from seepage.schemas.jobs import AttackChoice, Omission, SetRole
+from seepage.schemas.policies import Policy
+from seepage.schemas.reports import Reason
+
+LACKING: dict[Need, str] = {
+    "true-labels": "It needs the true label of every record. Add `y` to each .npz, or name the label column.",
+    "images": "It needs image records, and a model that can be asked about altered images.",
+    "features": "It needs the records' features, and the datasets hold none.",
+    "updates": "It needs a previous version and the records that the update added.",
+}
+
+
+def graded_role(attack: Attack, roles: Sequence[SetRole]) -> SetRole:
+    """Without `members`, the added records are the only training records that any attack can look for."""
+    return "added" if "updates" in attack.needs or "member" not in roles else "member"
+
+
+def choose_attacks(
+    wanted: Sequence[AttackChoice], situation: Situation, policy: Policy
+) -> tuple[list[AttackChoice], list[Omission]]:
+    """The attacks to run with every option filled in, and the reason for each of the others."""
+    faults = [
+        Fault("policy.required_attacks", _unknown("attack", name, list(catalogue())))
+        for name in policy.required_attacks
+        if name not in catalogue()
+    ]
+    possible = [name for name, attack in catalogue().items() if _obstacle(attack, situation) is None]
+    chosen: dict[str, AttackChoice] = {}
+    for position, choice in enumerate(wanted or [AttackChoice(name=name) for name in possible]):
+        field = f"attacks.{position}"
+        if choice.name not in catalogue():
+            faults.append(Fault(f"{field}.name", _unknown("attack", choice.name, list(catalogue()))))
+        elif choice.name in chosen:
+            faults.append(
+                Fault(f"{field}.name", f"{choice.name} is named twice. Use a job for each setting.")
+            )
+        elif obstacle := _obstacle(catalogue()[choice.name], situation):
+            faults.append(Fault(f"{field}.name", f"{choice.name} cannot run. {obstacle}"))
+        else:
+            try:
+                chosen[choice.name] = _resolve(choice, situation, field)
+            except InputError as error:
+                faults += error.faults
+    if not chosen and not faults:
+        faults.append(
+            Fault("attacks", f"No attack can run. The model gives only labels. {LACKING['true-labels']}")
+        )
+    if faults:
+        raise InputError(*faults)
+    skipped = [
+        Omission(name=name, reason=_obstacle(attack, situation) or "The job did not ask for it.")
+        for name, attack in catalogue().items()
+        if name not in chosen
+    ]
+    return list(chosen.values()), skipped
+
+
+def extra_queries(choice: AttackChoice, records: int) -> int:
+    return catalogue()[choice.name].options.model_validate(choice.options).extra_queries(records)
+
+
+def foreseen_objections(
+    chosen: Sequence[AttackChoice], sizes: dict[SetRole, float], policy: Policy
+) -> list[Reason]:
+    """What would stand in the way of `pass` even if every attack scored at chance."""
+    counted = [catalogue()[choice.name] for choice in chosen]
+    counted = [attack for attack in counted if counts_under(policy, attack.access)]
+    found = list(unmet_requirements(counted, policy))
+    # Of the attacks on one set, a cross-fitted one has the widest intervals.
+    widest = {
+        graded_role(attack, list(sizes)): attack for attack in sorted(counted, key=lambda a: a.cross_fitted)
+    }
+    for role, attack in widest.items():
+        roc = Roc.chance(Sizes(sizes[role], sizes["non_member"]), attack.inflation)
+        found += doubts(roc, policy.limits, f"{attack.name} on so few {role} records and non-members")
+    return found
+
+
+def _obstacle(attack: Attack, situation: Situation) -> str | None:
+    if not within_access(attack.access, situation.access):
+        return f"It needs the model's {attack.access}, and the model gives only {situation.access}."
+    return next((LACKING[need] for need in sorted(attack.needs - situation.has)), None)
+
+
+def _resolve(choice: AttackChoice, situation: Situation, field: str) -> AttackChoice:
+    schema = catalogue()[choice.name].options
+    try:
+        options = schema.model_validate(choice.options)
+    except ValidationError as error:
+        faults = [
+            Fault(
+                ".".join(map(str, (field, "options", *item["loc"]))),
+                _unknown(f"{choice.name} option", str(item["loc"][0]), list(schema.model_fields))
+                if item["type"] == "extra_forbidden"
+                else f"{item['msg']}.",
+            )
+            for item in error.errors()
+        ]
+        raise InputError(*faults) from error
+    return AttackChoice(name=choice.name, options=options.resolve(situation).model_dump(mode="json"))
+
+
+def _unknown(kind: str, name: str, known: list[str]) -> str:
+    guess = "".join(f" Did you mean '{match}'?" for match in get_close_matches(name, known, n=1))
+    return f"There is no {kind} named {listing([name])}.{guess} The choices are: {listing(known, most=40)}."

@@ -1,0 +1,137 @@
+"""Jobs and their plans."""
+
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from seepage.schemas.base import Access, ModelRef, Name, Reply, Request, Text, Verdict
+from seepage.schemas.policies import Policy
+
+JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+SetRole = Literal["member", "added", "non_member"]
+
+
+class Update(Request):
+    previous: ModelRef
+    """The version before the update."""
+    added: Name
+    """The records that the update added."""
+
+
+class AttackChoice(Request):
+    name: Text
+    options: dict[str, Any] = {}
+
+
+class Snapshot(Request):
+    """Keep an endpoint's answers as a model version, to be the `previous` of a later audit."""
+
+    name: Name
+    datasets: list[Name] = Field([], max_length=20)
+    """Further datasets to ask about: above all the records that the next update will add."""
+
+
+_ONE_MODEL = {"model": "classifier", "members": "train", "non_members": "holdout"}
+_TUNED = {"attacks": [{"name": "quantile"}, {"name": "res-mia", "options": {"steps": 2}}], "seed": 7}
+_UPDATE = {
+    "model": "classifier:2",
+    "non_members": "holdout",
+    "updates": [{"previous": "classifier:1", "added": "new-records"}],
+}
+
+
+class JobRequest(Request):
+    model_config = ConfigDict(json_schema_extra={"examples": [_ONE_MODEL, {**_ONE_MODEL, **_TUNED}, _UPDATE]})
+
+    model: ModelRef
+    members: Name | None = None
+    """What the model was trained on. An audit of updates alone needs none."""
+    non_members: Name
+    """Records from the same source that no audited version was trained on."""
+    updates: list[Update] = Field([], max_length=100)
+    """Oldest first. The last one leads to `model`."""
+    attacks: list[AttackChoice] = Field([], max_length=100)
+    """By default every attack that the inputs allow."""
+    policy: Name | Policy = "default"
+    seed: int = Field(0, ge=0, lt=2**32)
+    max_records: int | None = Field(None, ge=10, le=10_000_000)
+    """The size of the random sample taken from a larger set. By default 50,000."""
+    snapshot: Snapshot | None = None
+
+    @model_validator(mode="after")
+    def _has_training_records(self) -> Self:
+        if self.members is None and not self.updates:
+            raise ValueError("There are no training records to look for. Give `members`, `updates` or both.")
+        return self
+
+
+class PlannedSet(Reply):
+    role: SetRole
+    dataset: str
+    records: int
+    sampled: int
+
+
+class Omission(Reply):
+    name: str
+    reason: str
+
+
+class Transfer(Reply):
+    """What a job sends to an endpoint."""
+
+    url: str
+    records: int
+    queries: int
+
+
+class Plan(Reply):
+    attacks: list[AttackChoice]
+    """With every option filled in."""
+    skipped: list[Omission]
+    sets: list[PlannedSet]
+    max_records: int
+    queries: int
+    estimated_seconds: float
+    """Model time alone, from the probe at registration."""
+    transfers: list[Transfer]
+    pass_reachable: bool
+    obstacles: list[str]
+    """Why `pass` cannot be reached, even by a model that leaks nothing."""
+
+
+class Progress(Reply):
+    stage: str = ""
+    fraction: float = 0
+
+
+class Job(Reply):
+    id: str
+    status: JobStatus
+    verdict: Verdict | None
+    progress: Progress
+    error: str | None
+    request: JobRequest
+    """With versions and the policy as they were resolved at submission."""
+    attempts: int
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    purged_at: datetime | None
+    """When the result was removed because one of its inputs was deleted."""
+
+    @property
+    def done(self) -> bool:
+        return self.status not in ("queued", "running")
+
+
+class AttackInfo(Reply):
+    name: str
+    summary: str
+    paper: str
+    access: Access
+    needs: list[str]
+    calibrated: bool
+    options: dict[str, Any]
+    """A JSON Schema."""

@@ -1,0 +1,38 @@
+"""Policies: the limits that turn measurements into a verdict."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field
+
+from seepage.schemas.base import Access, Reply, Request, Text
+
+Waivable = Literal[
+    "calibrated-attack", "blind-baseline", "shift", "fit", "preprocessing", "inverted-auc", "tpr-resolution"
+]
+
+
+class Limits(Request):
+    auc: float = Field(0.60, gt=0.5, le=1)
+    tpr_at_1pct_fpr: float = Field(0.05, gt=0.01, le=1)
+    tpr_at_01pct_fpr: float = Field(0.01, gt=0.001, le=1)
+
+
+class Policy(Request):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"limits": {"auc": 0.55}}]})
+
+    limits: Limits = Limits()
+    access: Access | None = None
+    """The most access that an attacker is assumed to have. Attacks that need more do not count."""
+    required_attacks: list[Text] = []
+    """No `pass` unless these ran."""
+    required_classes: list[Text] = []
+    """No `pass` unless the upper bounds within each of these classes meet the limits too."""
+    waivers: dict[Waivable, Annotated[Text, Field(min_length=1)]] = {}
+    """Requirements of `pass` to set aside, each with the reason. A waiver never lifts a `fail`."""
+
+
+class NamedPolicy(Reply):
+    name: str
+    policy: Policy
+    updated_at: datetime | None = None

@@ -1,0 +1,1 @@
+"""Data files. Only the runner imports these."""

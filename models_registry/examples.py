@@ -1,0 +1,61 @@
+"""Made-up records to probe a model with, so that registering an endpoint sends it nobody's data."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from models_registry.data.records import Batch
+from models_registry.target import Target
+from seepage.errors import InputError
+from seepage.schemas.datasets import DatasetInfo
+from seepage.schemas.models import Inputs
+
+RECORDS = 8
+ANY_SIZE = 64
+MOST_VALUES = 2**28
+TEXTS = ["A fine day.", "This was a terrible idea, and I regret it.", "Where is the station?", "Seven"] * 2
+
+
+def take(batch: Batch, rows: slice) -> Batch:
+    return batch.iloc[rows] if isinstance(batch, pd.DataFrame) else batch[rows]
+
+
+def made_up_batch(target: Target) -> Batch:
+    inputs, random = target.inputs, np.random.default_rng(0)
+    if inputs.kind == "text":
+        return TEXTS
+    if inputs.kind == "image":
+        return [
+            Image.fromarray(random.integers(256, size=(ANY_SIZE, ANY_SIZE, 3), dtype=np.uint8))
+            for _ in range(RECORDS)
+        ]
+    if inputs.kind == "table":
+        columns: dict[str, Any] = {name: random.integers(1, 50, RECORDS) for name in inputs.columns}
+        for name, known in target.categories.items():
+            columns[name] = pd.Series([known[row % len(known)] for row in range(RECORDS)])
+        return pd.DataFrame(columns)
+    shape = (RECORDS, *(target.example_shape or [size or ANY_SIZE for size in inputs.shape]))
+    if np.prod(shape, dtype=np.float64) > MOST_VALUES:
+        raise InputError(
+            f"One record of shape {shape[1:]} is too large. The limit is {MOST_VALUES // RECORDS:,} values."
+        )
+    if not inputs.dtype.startswith("float"):
+        return random.integers(256 if inputs.dtype == "uint8" else 2, size=shape).astype(inputs.dtype)
+    # Positive values suit any network. Their scales vary so that a logit shows itself by leaving [0, 1].
+    scales = np.geomspace(0.25, 8, RECORDS).reshape(-1, *[1] * (len(shape) - 1))
+    return (random.uniform(0.01, 1, shape) * scales).astype(inputs.dtype)
+
+
+def inputs_like(sample: DatasetInfo) -> Inputs:
+    """What an endpoint that does not describe itself is taken to accept: the sample's records as they are."""
+    if sample.kind == "array":
+        return Inputs(kind="array", shape=[*(sample.shape or ())], dtype=sample.dtype)
+    if sample.kind == "images":
+        return Inputs(kind="image")
+    return (
+        Inputs(kind="text")
+        if sample.columns == [sample.roles.get("text")]
+        else Inputs(kind="table", columns=sample.columns)
+    )

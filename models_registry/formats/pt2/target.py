@@ -1,0 +1,102 @@
+"""A .pt2 classifier as a target."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from models_registry.formats.pt2.archive import EXPORT, Archive
+from models_registry.formats.pt2.program import Node, Ref
+from models_registry.loading import Upload, model_format
+from models_registry.target import Loading, Target, in_fixed_batches
+from seepage.errors import InputError, listing
+from seepage.schemas.models import Inputs, OutputKind
+
+GPU_BATCH_FACTOR = 16
+_RESHAPES = ("squeeze", "unsqueeze", "view", "reshape", "flatten", "select")
+_ENDINGS: dict[str, OutputKind] = {"linear": "logits", "addmm": "logits", "sigmoid": "probabilities"}
+
+
+class Pt2Target(Target):
+    format = "pt2"
+
+    def __init__(self, path: Path, loading: Loading) -> None:
+        archive = Archive(path)
+        self.program = archive.program(loading.device, loading.spec.output_name)
+        self._signature, self._device = archive.signature(), loading.device
+        dtype = str(self._signature.dtype).removeprefix("torch.").replace("bfloat16", "float32")
+        self.inputs = Inputs(kind="array", shape=self._signature.shape, dtype=dtype)
+        self.example_shape = self._signature.example_shape
+        self.output = self._ending()
+        if any(map(_trains, self.program.nodes)):
+            raise InputError(
+                "The model was exported in training mode, so dropout or batch norm makes its outputs vary. "
+                f"Call `model.eval()` first: {EXPORT}"
+            )
+
+    def predict(self, batch: NDArray[Any]) -> NDArray[Any]:
+        return in_fixed_batches(self._forward, batch, self._signature.least_batch, self._signature.most_batch)
+
+    def batch_size(self, shape: Sequence[int] | None) -> int:
+        return super().batch_size(shape) * (1 if self._device == "cpu" else GPU_BATCH_FACTOR)
+
+    def with_weights(self, weights: Mapping[str, Any]) -> Target:
+        tensors, aliases = self.program.tensors, self.program.aliases
+        given = {aliases[name]: weight for name, weight in weights.items() if name in aliases}
+        faults = {
+            "are not in the architecture": [name for name in weights if name not in aliases],
+            "are missing": [name for name in self.program.state if name not in given],
+            "have another shape": [
+                name for name, weight in given.items() if weight.shape != tensors[name].shape
+            ],
+        }
+        if any(faults.values()):
+            found = "; ".join(f"{listing(names, 5)} {fault}" for fault, names in faults.items() if names)
+            raise InputError(
+                f"The weights do not fit: {found}. Save the whole `state_dict()` of the same network."
+            )
+        changed = copy.copy(self)
+        changed.program = replace(
+            self.program, tensors=tensors | {name: given[name].to(tensors[name]) for name in given}
+        )
+        return changed
+
+    def _forward(self, batch: NDArray[Any]) -> NDArray[Any]:
+        with torch.inference_mode():
+            # A copy, since a graph may change its input in place.
+            answer = self.program(torch.tensor(batch, dtype=self._signature.dtype, device=self._device)).cpu()
+        return (answer.double() if answer.is_floating_point() else answer).numpy()
+
+    def _ending(self) -> OutputKind | None:
+        """What the last operator shows the output to be, where the values alone might not."""
+        value = Ref(self.program.output)
+        for node in reversed(self.program.nodes):
+            if node.result == value:
+                name = node.target.split(".")[-2]
+                if name not in _RESHAPES:
+                    return _ENDINGS.get(name)
+                value = node.args[0]
+        return None
+
+
+def _trains(node: Node) -> bool:
+    named = node.named
+    random = named.get("train") is True and bool(named.get("p") or named.get("dropout"))
+    return random or (
+        "batch_norm" in node.target
+        and named.get("training") is True
+        and named.get("running_mean") is not None
+    )
+
+
+def _is_pt2(upload: Upload) -> bool:
+    return "archive_format" in upload.zipped or "serialized_exported_program.json" in upload.zipped
+
+
+@model_format("pt2", _is_pt2)
+def load(path: Path, loading: Loading) -> Target:
+    return Pt2Target(path, loading)

@@ -1,0 +1,99 @@
+"""Recognise a model's format from its contents, and load it."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+from models_registry import archives, formats
+from models_registry.target import Loading, Target
+from seepage.errors import InputError, explaining, listing
+
+
+@dataclass(frozen=True)
+class Upload:
+    """A file or folder whose format is not yet known."""
+
+    path: Path
+
+    @cached_property
+    def head(self) -> bytes:
+        return archives.head(self.path, 4096)
+
+    @cached_property
+    def zipped(self) -> list[str]:
+        """The names inside a zip archive."""
+        if not archives.is_zip(self.path):
+            return []
+        with archives.open_zip(self.path) as archive:
+            return list(archives.contents(archive))
+
+
+Loader = Callable[[Path, Loading], Target]
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    recognise: Callable[[Upload], bool]
+    load: Loader
+    runtime: tuple[str, ...]
+    """Slow imports, which a worker makes once for all its jobs."""
+    last_resort: bool
+    """Whether other formats can look like this one."""
+
+
+_declared: dict[str, Format] = {}
+
+
+def model_format(
+    name: str,
+    recognise: Callable[[Upload], bool],
+    runtime: tuple[str, ...] = (),
+    *,
+    last_resort: bool = False,
+) -> Callable[[Loader], Loader]:
+    def declare(load: Loader) -> Loader:
+        _declared[name] = Format(name, recognise, load, runtime, last_resort)
+        return load
+
+    return declare
+
+
+@cache
+def known_formats() -> dict[str, Format]:
+    for module in pkgutil.walk_packages(formats.__path__, f"{formats.__name__}."):
+        importlib.import_module(module.name)
+    return dict(sorted(_declared.items(), key=lambda item: item[1].last_resort))
+
+
+def load_target(path: Path, loading: Loading) -> Target:
+    upload = Upload(path)
+    if upload.zipped and _recognise(upload) is None:
+        upload = Upload(archives.extract(path))
+    if upload.path.is_dir() and _recognise(upload) is None:
+        upload = _only_model(upload.path)
+    found = _recognise(upload)
+    if found is None:
+        raise InputError(
+            "The file is not a model in any format that Seepage reads. Upload a torch .pt2, ONNX, skops, XGBoost, "
+            "LightGBM or safetensors file, a Hugging Face or MLflow folder, or a table of saved predictions."
+        )
+    with explaining(f"The {found.name} model cannot be read", "Save it again and upload the whole file."):
+        return found.load(upload.path, loading)
+
+
+def _recognise(upload: Upload) -> Format | None:
+    return next((found for found in known_formats().values() if found.recognise(upload)), None)
+
+
+def _only_model(folder: Path) -> Upload:
+    files = [Upload(path) for path in sorted(folder.iterdir()) if path.is_file()]
+    found = [(upload, kind) for upload in files if (kind := _recognise(upload))]
+    models = [upload for upload, kind in found if not kind.last_resort] or [upload for upload, _ in found]
+    if len(models) > 1:
+        names = listing(upload.path.name for upload in models)
+        raise InputError(f"The folder holds several models ({names}). Upload one of them.")
+    return models[0] if models else Upload(folder)

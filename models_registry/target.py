@@ -1,0 +1,112 @@
+"""What every model format and endpoint becomes: something that answers batches of records."""
+
+import importlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from attacks.arrays import Floats, Hashes, Ints
+from models_registry.data.records import Batch, Records
+from seepage.errors import InputError, listing
+from seepage.schemas.models import Inputs, ModelSpec, OutputKind, Preprocessing
+
+# Scores or labels with a row for each record, or each record's scores by class name.
+Answer = NDArray[Any] | list[dict[str, float]]
+
+USUAL_OUTPUT_NAMES = ("logits", "probabilities", "output_probability", "predict_proba", "scores")
+
+
+@dataclass(frozen=True)
+class Loading:
+    """What a format's loader is given beside the file."""
+
+    spec: ModelSpec
+    device: str
+    architecture: "Target | None" = None
+
+
+class Target(ABC):
+    format: str
+    inputs: Inputs
+    classes: list[str] | None = None
+    output: OutputKind | None = None
+    """Where the format itself says. Otherwise the probe finds out."""
+    categories: Mapping[str, Sequence[Any]] = {}
+    """For a table's categorical columns, the values that the model knows."""
+    takes_words: bool = False
+    """Whether the other columns of a table may hold text too."""
+    example_shape: Sequence[int] | None = None
+    preprocessing: Preprocessing | None = None
+    """The model's own way of preparing images."""
+    remote: bool = False
+
+    @abstractmethod
+    def predict(self, batch: Batch) -> Answer: ...
+
+    def answers(self, batches: Iterable[Batch]) -> Iterator[Answer]:
+        """Answers for all the records, in order, though not always in the same batches."""
+        return map(self.predict, batches)
+
+    def batch_size(self, shape: Sequence[int] | None) -> int:
+        """Batches of about a megabyte keep a CPU's cache warm and its threads busy."""
+        return max(16, min(2**18 // math.prod(shape or [16]), 16384))
+
+    def with_weights(self, weights: Mapping[str, Any]) -> "Target":
+        raise InputError("That architecture cannot take other weights. Name a .pt2 or Hugging Face model.")
+
+
+class StoredAnswers(Target):
+    """A model that is known only by what it once said. Its batches are positions from `locate`."""
+
+    @abstractmethod
+    def locate(self, records: Records, fingerprints: Hashes) -> Ints:
+        """Where each record's answer is, or -1."""
+
+    @abstractmethod
+    def predict(self, batch: Ints) -> Floats | NDArray[Any]: ...
+
+
+def require(module: str, packages: str, extra: str) -> ModuleType:
+    """Import a heavy runtime, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"This model needs {module}, which is not installed where the service runs. Run "
+            f"`pip install {packages}` in the service's environment, or install Seepage with the `{extra}` extra."
+        ) from error
+
+
+def choose_output(names: Sequence[str], declared: str | None, likely: Sequence[str] = ()) -> int:
+    """The position of the output that holds the answer. `likely` are those that could be scores."""
+    candidates = [declared] if declared else [name for name in names if name in USUAL_OUTPUT_NAMES]
+    candidates = candidates or list(likely or names)
+    if len(candidates) != 1 or candidates[0] not in names:
+        raise InputError(
+            f"The model's outputs are {listing(names)}. Declare the class scores as `output_name`."
+        )
+    return names.index(candidates[0])
+
+
+def in_fixed_batches(
+    forward: Callable[[NDArray[Any]], NDArray[Any]], batch: NDArray[Any], least: int, most: int | None
+) -> NDArray[Any]:
+    """Run a model that was exported for a range of batch sizes, padding with copies of the last record."""
+    answers = []
+    for start in range(0, len(batch), most or len(batch)):
+        part = batch[start : start + (most or len(batch))]
+        padded = part if len(part) >= least else part[np.arange(least).clip(max=len(part) - 1)]
+        answer = forward(padded)
+        if answer.shape[:1] != (len(padded),):
+            raise InputError(
+                f"The model returns shape {answer.shape} for {len(padded)} records. "
+                "Export it with the batch as the first axis of its input and of its output."
+            )
+        answers.append(answer[: len(part)])
+    return answers[0] if len(answers) == 1 else np.concatenate(answers)
