@@ -72,9 +72,7 @@ def run_audit(
 ) -> Outcome:
     policy = brief.policy or Policy()
     planned = [(catalogue()[choice.name], choice) for choice in brief.attacks]
-    roles = {
-        attack.name: graded_role(attack, [part.role for part in selection.sets]) for attack, _ in planned
-    }
+    roles = {attack.name: graded_role(attack, [part.role for part in selection.sets]) for attack, _ in planned}
     on_stage("controls")
     comparisons = {role: _compare(selection, signals, brief, role) for role in dict.fromkeys(roles.values())}
     blind, shift_objections = _blind_controls(comparisons)
@@ -97,15 +95,11 @@ def run_audit(
             continue
         entry = Graded(attack, scores.values, comparison.slices, comparison.blind)
         graded.append(entry)
-        results[attack.name] = _result(
-            entry, scores, choice, comparison.evidence, roles[attack.name], started
-        )
+        results[attack.name] = _result(entry, scores, choice, comparison.evidence, roles[attack.name], started)
         columns[attack.name] = np.full(len(selection.pool), np.nan)
         columns[attack.name][comparison.evidence.positions] = scores.values
         if not counts_under(policy, attack.access):
-            reason = (
-                f"It ran, but needs more access than the policy's '{policy.access}', so it does not count."
-            )
+            reason = f"It ran, but needs more access than the policy's '{policy.access}', so it does not count."
             not_tested.append(Omission(name=attack.name, reason=reason))
 
     judgement = judge(graded, objections, policy)
@@ -127,9 +121,7 @@ def _in_role(selection: Selection, role: SetRole) -> Mask:
 
 def _compare(selection: Selection, signals: Signals, brief: Brief, role: SetRole) -> _Comparison:
     positions = np.flatnonzero(_in_role(selection, role) | ~selection.pool.member)
-    evidence = Evidence(
-        selection.pool.take(positions), positions, signals, len(brief.versions) - 1, brief.seed
-    )
+    evidence = Evidence(selection.pool.take(positions), positions, signals, len(brief.versions) - 1, brief.seed)
     parts = slices(evidence.pool, brief.classes, by_update=role == "added", seed=brief.seed)
     return _Comparison(evidence, parts, blind_scores(evidence) if brief.has_features else None)
 
@@ -146,9 +138,7 @@ def _result(
 ) -> MembershipResult:
     everyone = entry.slices[0].index
     core = evidence.pool.take(everyone)
-    overall = evaluate(
-        entry.rocs[0], scores.values[everyone], core.member, core.unit, core.halves(evidence.seed)
-    )
+    overall = evaluate(entry.rocs[0], scores.values[everyone], core.member, core.unit, core.halves(evidence.seed))
     return MembershipResult(
         **dict(overall),
         graded=role,
@@ -182,9 +172,7 @@ def _blind_controls(comparisons: dict[SetRole, _Comparison]) -> tuple[list[Blind
     return controls, objections
 
 
-def _fit_controls(
-    selection: Selection, signals: Signals, brief: Brief
-) -> tuple[list[FitControl], list[Reason]]:
+def _fit_controls(selection: Selection, signals: Signals, brief: Brief) -> tuple[list[FitControl], list[Reason]]:
     pool, latest = selection.pool, len(brief.versions) - 1
     if pool.label.min() < 0:
         return [], []

@@ -91,9 +91,7 @@ def attack(
 
     def declare(score: Method) -> Method:
         options = get_type_hints(score)["options"]
-        _declared[name] = Attack(
-            name, paper, access, frozenset(needs), calibrated, cross_fitted, options, score
-        )
+        _declared[name] = Attack(name, paper, access, frozenset(needs), calibrated, cross_fitted, options, score)
         return score
 
     return declare

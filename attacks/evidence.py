@@ -29,9 +29,7 @@ class Signals(Protocol):
     @property
     def device(self) -> str: ...
 
-    def log_probs(
-        self, version: int, positions: Ints, views: Sequence[View | None] = (None,)
-    ) -> list[Floats]:
+    def log_probs(self, version: int, positions: Ints, views: Sequence[View | None] = (None,)) -> list[Floats]:
         """(records, classes) in float64 for each view, from one version. The oldest version is 0."""
 
     def features(self, positions: Ints) -> Floats:

@@ -17,7 +17,7 @@ LACKING: dict[Need, str] = {
     "true-labels": "It needs the true label of every record. Add `y` to each .npz, or name the label column.",
     "images": "It needs image records, and a model that can be asked about altered images.",
     "features": "It needs the records' features, and the datasets hold none.",
-    "updates": "It needs a previous version and the records that the update added.",
+    "updates": "It needs a previous version that gives scores, and the records that the update added.",
 }
 
 
@@ -42,9 +42,7 @@ def choose_attacks(
         if choice.name not in catalogue():
             faults.append(Fault(f"{field}.name", _unknown("attack", choice.name, list(catalogue()))))
         elif choice.name in chosen:
-            faults.append(
-                Fault(f"{field}.name", f"{choice.name} is named twice. Use a job for each setting.")
-            )
+            faults.append(Fault(f"{field}.name", f"{choice.name} is named twice. Use a job for each setting."))
         elif obstacle := _obstacle(catalogue()[choice.name], situation):
             faults.append(Fault(f"{field}.name", f"{choice.name} cannot run. {obstacle}"))
         else:
@@ -53,9 +51,7 @@ def choose_attacks(
             except InputError as error:
                 faults += error.faults
     if not chosen and not faults:
-        faults.append(
-            Fault("attacks", f"No attack can run. The model gives only labels. {LACKING['true-labels']}")
-        )
+        faults.append(Fault("attacks", f"No attack can run. The model gives only labels. {LACKING['true-labels']}"))
     if faults:
         raise InputError(*faults)
     skipped = [
@@ -70,17 +66,13 @@ def extra_queries(choice: AttackChoice, records: int) -> int:
     return catalogue()[choice.name].options.model_validate(choice.options).extra_queries(records)
 
 
-def foreseen_objections(
-    chosen: Sequence[AttackChoice], sizes: dict[SetRole, float], policy: Policy
-) -> list[Reason]:
+def foreseen_objections(chosen: Sequence[AttackChoice], sizes: dict[SetRole, float], policy: Policy) -> list[Reason]:
     """What would stand in the way of `pass` even if every attack scored at chance."""
     counted = [catalogue()[choice.name] for choice in chosen]
     counted = [attack for attack in counted if counts_under(policy, attack.access)]
     found = list(unmet_requirements(counted, policy))
     # Of the attacks on one set, a cross-fitted one has the widest intervals.
-    widest = {
-        graded_role(attack, list(sizes)): attack for attack in sorted(counted, key=lambda a: a.cross_fitted)
-    }
+    widest = {graded_role(attack, list(sizes)): attack for attack in sorted(counted, key=lambda a: a.cross_fitted)}
     for role, attack in widest.items():
         roc = Roc.chance(Sizes(sizes[role], sizes["non_member"]), attack.inflation)
         found += doubts(roc, policy.limits, f"{attack.name} on so few {role} records and non-members")

@@ -97,9 +97,7 @@ class Selection:
 def rare_quota(class_counts: Ints, limit: int) -> Ints:
     """For each class, how many records to take whether or not the uniform sample holds them."""
     total, present = class_counts.sum(), class_counts > 0
-    rare = (
-        present & (class_counts < total / (2 * present.sum())) & (class_counts * limit / total < RARE_RECORDS)
-    )
+    rare = present & (class_counts < total / (2 * present.sum())) & (class_counts * limit / total < RARE_RECORDS)
     return np.where(rare, np.minimum(class_counts, limit // max(rare.sum(), 1)), 0)
 
 

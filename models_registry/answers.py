@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from attacks.arrays import LOG_ZERO, Floats, log_softmax
-from models_registry.classes import OTHER
+from models_registry.classes import OTHER, match_classes
 from models_registry.names import Spellings, as_text
 from models_registry.target import Answer
 from seepage.errors import InputError, listing
-from seepage.schemas.models import OutputKind
+from seepage.schemas.models import ModelInfo, OutputKind
 
 # Less probability than this left unreported is floating-point error.
 LEAST_LEFTOVER = 1e-4
@@ -59,6 +59,19 @@ def to_log_probs(answer: Answer, kind: OutputKind, classes: list[str]) -> Floats
     return log_softmax(np.where(np.isneginf(scores), scores.max(axis=1, keepdims=True) + LOG_ZERO, scores))
 
 
+def classes_in(info: ModelInfo, *answers: Answer) -> list[str]:
+    """The model's classes, or where they are not all known, those that these answers name."""
+    named = [name for answer in answers if isinstance(answer, list) for row in answer for name in row]
+    labels = [label for answer in answers if info.output == "labels" for label in np.ravel(answer).tolist()]  # type: ignore[arg-type]
+    return match_classes(info, map(as_text, named + labels) if info.class_count is None else ()).names
+
+
+def side_by_side(info: ModelInfo, *answers: Answer) -> list[Floats]:
+    """Several answers of one model, as probabilities over the same classes."""
+    classes = classes_in(info, *answers)
+    return [np.exp(to_log_probs(answer, info.output, classes)) for answer in answers]
+
+
 def _columns(labels: list[Any], classes: list[str]) -> list[int]:
     known, found = Spellings(classes), {}
     for label in set(labels):
@@ -94,9 +107,7 @@ def _from_probabilities(probabilities: Floats) -> Floats:
         )
     # A class that is left out, or rounded to 0, is unknown: such classes share what is left, evenly.
     unknown = ~(probabilities > 0)
-    leftover = np.where(1 - total > LEAST_LEFTOVER, 1 - total, 0) / unknown.sum(axis=1, keepdims=True).clip(
-        min=1
-    )
+    leftover = np.where(1 - total > LEAST_LEFTOVER, 1 - total, 0) / unknown.sum(axis=1, keepdims=True).clip(min=1)
     least = np.where(unknown, 1, probabilities).min(axis=1, keepdims=True)
     filled = np.where(unknown, np.minimum(leftover, least), probabilities)
     log_probs = np.log(filled, out=np.full(filled.shape, LOG_ZERO), where=filled > 0)

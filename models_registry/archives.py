@@ -1,11 +1,11 @@
 """Zip and gzip files, refused at once if they escape their folder or inflate too far."""
 
 import gzip
-import os
 import shutil
 import stat
 import tempfile
 import zipfile
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from seepage.errors import InputError, explaining, listing
@@ -79,7 +79,8 @@ def contents(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
         for parts, entry in paths.items()
         if not any(part.startswith(".") or part in CLUTTER for part in parts)
     }
-    wrapping = len(os.path.commonprefix([parts[:-1] for parts in paths]))
+    levels = zip(*(parts[:-1] for parts in paths), strict=False)
+    wrapping = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))
     return {"/".join(parts[wrapping:]): paths[parts] for parts in sorted(paths)}
 
 

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
+
+from attacks.arrays import LOG_ZERO, Floats
 from models_registry.names import Spellings, as_number, loose
 from seepage.errors import InputError, listing
 from seepage.schemas.models import ModelInfo
@@ -45,6 +48,19 @@ def match_classes(model: ModelInfo, data_labels: Iterable[str]) -> Classes:
         f"{len(names)} classes ({listing(names)}). Declare `classes` on the model version, in the order of its "
         "outputs and as the data spells them. Only classifiers can be audited, not regression models."
     )
+
+
+def realign(log_probs: Floats, theirs: Classes, ours: Classes) -> Floats:
+    """Put another version's columns in our order. A class that it lacks gets probability 0."""
+    if theirs == ours:
+        return log_probs
+    source = {column: theirs.column_of[label] for label, column in ours.column_of.items()}
+    # Classes that no record has are paired off in order.
+    spare = sorted(set(range(len(theirs.names))) - set(source.values()))
+    source |= dict(zip(sorted(set(range(len(ours.names))) - set(source)), spare, strict=False))
+    aligned = np.full((len(log_probs), len(ours.names)), LOG_ZERO)
+    aligned[:, list(source)] = log_probs[:, list(source.values())]
+    return aligned
 
 
 def _by_name(labels: list[str], names: list[str]) -> dict[str, int] | None:

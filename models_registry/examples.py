@@ -7,13 +7,13 @@ import pandas as pd
 from PIL import Image
 
 from models_registry.data.records import Batch
-from models_registry.target import Target
+from models_registry.target import StoredAnswers, Target
 from seepage.errors import InputError
-from seepage.schemas.datasets import DatasetInfo
-from seepage.schemas.models import Inputs
 
 RECORDS = 8
 ANY_SIZE = 64
+# Text that fewer records than this share could identify one.
+LEAST_SHARED = 5
 MOST_VALUES = 2**28
 TEXTS = ["A fine day.", "This was a terrible idea, and I regret it.", "Where is the station?", "Seven"] * 2
 
@@ -24,12 +24,13 @@ def take(batch: Batch, rows: slice) -> Batch:
 
 def made_up_batch(target: Target) -> Batch:
     inputs, random = target.inputs, np.random.default_rng(0)
+    if isinstance(target, StoredAnswers):
+        return np.arange(len(target))
     if inputs.kind == "text":
         return TEXTS
     if inputs.kind == "image":
         return [
-            Image.fromarray(random.integers(256, size=(ANY_SIZE, ANY_SIZE, 3), dtype=np.uint8))
-            for _ in range(RECORDS)
+            Image.fromarray(random.integers(256, size=(ANY_SIZE, ANY_SIZE, 3), dtype=np.uint8)) for _ in range(RECORDS)
         ]
     if inputs.kind == "table":
         columns: dict[str, Any] = {name: random.integers(1, 50, RECORDS) for name in inputs.columns}
@@ -48,14 +49,18 @@ def made_up_batch(target: Target) -> Batch:
     return (random.uniform(0.01, 1, shape) * scales).astype(inputs.dtype)
 
 
-def inputs_like(sample: DatasetInfo) -> Inputs:
-    """What an endpoint that does not describe itself is taken to accept: the sample's records as they are."""
-    if sample.kind == "array":
-        return Inputs(kind="array", shape=[*(sample.shape or ())], dtype=sample.dtype)
-    if sample.kind == "images":
-        return Inputs(kind="image")
-    return (
-        Inputs(kind="text")
-        if sample.columns == [sample.roles.get("text")]
-        else Inputs(kind="table", columns=sample.columns)
-    )
+def typical_rows(frame: pd.DataFrame, count: int) -> pd.DataFrame:
+    """Rows that no record has, of cells that many have: middling numbers and the commonest categories."""
+    random, columns = np.random.default_rng(0), {}
+    for name, column in frame.items():
+        if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
+            usual = column.quantile([0.25, 0.5, 0.75], interpolation="nearest").fillna(0).to_numpy()
+        else:
+            counts = column.value_counts()
+            usual = (
+                counts.index[counts >= LEAST_SHARED][:3].to_numpy()
+                if (counts >= LEAST_SHARED).any()
+                else np.array(TEXTS)
+            )
+        columns[name] = random.choice(usual, count)
+    return pd.DataFrame(columns)

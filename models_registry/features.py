@@ -29,9 +29,7 @@ def describe(batch: Batch, feed: Feed, *, prose: bool) -> Floats:
         batch = batch[list(feed.columns)]
         return _prose(batch.iloc[:, 0]) if prose else _table(batch)
     if isinstance(batch, list):
-        steps, picture = (
-            (feed.preprocessing, feed.picture) if feed.preprocessing and feed.picture else _ANY_IMAGE
-        )
+        steps, picture = (feed.preprocessing, feed.picture) if feed.preprocessing and feed.picture else _ANY_IMAGE
         return _array(image_array(batch, steps, picture), picture)
     return _array(batch, feed.picture)
 
@@ -43,15 +41,11 @@ def _array(batch: NDArray[Any], picture: Picture | None) -> Floats:
     else:
         values = channels_first(batch, picture)
         shrink = max(1, int(np.ceil((values[0].numel() / MOST_COLUMNS) ** 0.5)))
-        detail = adaptive_avg_pool2d(
-            values, (max(picture.height // shrink, 1), max(picture.width // shrink, 1))
-        )
+        detail = adaptive_avg_pool2d(values, (max(picture.height // shrink, 1), max(picture.width // shrink, 1)))
     known = values.nan_to_num()
     flat = known.flatten(1)
     # Differences between neighbours show the blur, noise and compression that pooling hides.
-    roughness = [
-        known.diff(n=order, dim=axis).abs().flatten(1).mean(1) for order, axis in ((1, 3), (1, 2), (2, 3))
-    ]
+    roughness = [known.diff(n=order, dim=axis).abs().flatten(1).mean(1) for order, axis in ((1, 3), (1, 2), (2, 3))]
     summary = [
         flat.mean(1),
         flat.std(1, correction=0),
@@ -59,9 +53,7 @@ def _array(batch: NDArray[Any], picture: Picture | None) -> Floats:
         flat.amax(1),
         (flat == 0).float().mean(1),
     ]
-    return torch.cat(
-        [torch.stack([*summary, *roughness], dim=1).nan_to_num(), detail.flatten(1)], dim=1
-    ).numpy()
+    return torch.cat([torch.stack([*summary, *roughness], dim=1).nan_to_num(), detail.flatten(1)], dim=1).numpy()
 
 
 def _table(frame: pd.DataFrame) -> Floats:
@@ -79,9 +71,7 @@ def _table(frame: pd.DataFrame) -> Floats:
 def _prose(column: pd.Series) -> Floats:
     texts = column.astype("str").fillna("")
     length = texts.str.len().to_numpy(dtype=np.float32)
-    shares = [
-        texts.str.count(kind).to_numpy() / length.clip(min=1) for kind in (r"\s", "[A-Z]", r"\d", r"[^\w\s]")
-    ]
+    shares = [texts.str.count(kind).to_numpy() / length.clip(min=1) for kind in (r"\s", "[A-Z]", r"\d", r"[^\w\s]")]
     summary = torch.tensor(np.column_stack([np.log1p(length), *shares]), dtype=torch.float32)
     summary = pad(summary, (0, SUMMARY_COLUMNS - summary.shape[1]))
     return np.column_stack([summary.numpy(), _WORDS.transform(texts).toarray()])

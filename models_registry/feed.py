@@ -12,8 +12,6 @@ from seepage.schemas.models import Inputs, Preprocessing
 CHANNEL_COUNTS = (1, 3, 4)
 # A two-dimensional record with a shorter side than this is a series, not a picture.
 LEAST_PICTURE_SIDE = 8
-# The size at which Res-MIA's default K is reckoned where a model takes pictures of any size.
-NOMINAL_SIDE = 224
 
 
 @dataclass(frozen=True)
@@ -36,9 +34,7 @@ class Feed:
     """For image files, with every default filled in."""
 
 
-def plan_feed(
-    inputs: Inputs, preprocessing: Preprocessing | None, data: DatasetInfo, first: DatasetInfo
-) -> Feed:
+def plan_feed(inputs: Inputs, preprocessing: Preprocessing | None, data: DatasetInfo, first: DatasetInfo) -> Feed:
     """`first` is the audit's first dataset, which sets the order of the columns for a model without names."""
     if data.kind != first.kind:
         raise InputError(
@@ -48,21 +44,19 @@ def plan_feed(
     if data.kind == "table":
         return _from_table(inputs, data, first)
     if inputs.kind == "key":
-        return Feed(picture=picture_in(data.shape or ()))
-    if data.kind == "array" and inputs.kind in ("array", "table"):
+        return Feed(picture=picture_in(data.shape or ()) if data.kind == "array" else None)
+    if data.kind == "array" and (inputs.shape or inputs.kind == "table"):
         return _from_array(inputs, data, first)
     if data.kind == "images" and inputs.kind == "array":
         return _from_images(inputs, preprocessing or Preprocessing())
     if data.kind == "images" and inputs.kind == "image":
-        return Feed(picture=Picture(3, NOMINAL_SIDE, NOMINAL_SIDE))
-    raise InputError(
-        f"The model takes input of kind '{inputs.kind}', and this dataset is of kind '{data.kind}'."
-    )
+        return Feed(picture=picture_in(first.shape or ()))
+    raise InputError(f"The model takes input of kind '{inputs.kind}', and this dataset is of kind '{data.kind}'.")
 
 
 def picture_in(shape: Sequence[int]) -> Picture | None:
     if len(shape) == 2 and min(shape) >= LEAST_PICTURE_SIDE:
-        return Picture(1, *shape[:2])
+        return Picture(1, shape[0], shape[1])
     if len(shape) != 3:
         return None
     if shape[2] in CHANNEL_COUNTS and shape[0] not in CHANNEL_COUNTS:
@@ -71,9 +65,7 @@ def picture_in(shape: Sequence[int]) -> Picture | None:
 
 
 def _fits(shape: Sequence[int], expected: Sequence[int | None]) -> bool:
-    return len(shape) == len(expected) and all(
-        want in (None, got) for got, want in zip(shape, expected, strict=True)
-    )
+    return len(shape) == len(expected) and all(want in (None, got) for got, want in zip(shape, expected, strict=True))
 
 
 def _spell(shape: Sequence[int | None]) -> str:
@@ -82,21 +74,15 @@ def _spell(shape: Sequence[int | None]) -> str:
 
 def _from_array(inputs: Inputs, data: DatasetInfo, first: DatasetInfo) -> Feed:
     shape = tuple(data.shape or ())
-    expected = inputs.shape if inputs.kind == "array" else [len(inputs.columns)]
+    expected = inputs.shape or [len(inputs.columns)]
     for wanted, whose in ((expected, "the model takes"), (first.shape or [], "the training records have")):
         if not _fits(shape, wanted):
             raise InputError(
                 f"`x` has shape {_spell(shape)}, but {whose} {_spell(wanted)}. `x` goes to the model as it is: "
                 "reshape or transpose it before saving."
             )
-    if (
-        str(data.dtype).startswith("float")
-        and inputs.kind == "array"
-        and not inputs.dtype.startswith("float")
-    ):
-        raise InputError(
-            f"`x` is {data.dtype}, but the model takes {inputs.dtype}. Save it as the model takes it."
-        )
+    if str(data.dtype).startswith("float") and inputs.kind == "array" and not inputs.dtype.startswith("float"):
+        raise InputError(f"`x` is {data.dtype}, but the model takes {inputs.dtype}. Save it as the model takes it.")
     return Feed(shape=shape, picture=picture_in(shape))
 
 
@@ -104,7 +90,9 @@ def _from_images(inputs: Inputs, declared: Preprocessing) -> Feed:
     expected = inputs.shape
     channels_last = len(expected) == 3 and expected[2] in (1, 3) and expected[0] not in (1, 3)
     sides = expected[:2] if channels_last else expected[-2:]
-    size = declared.crop or (declared.resize if isinstance(declared.resize, tuple) else None)
+    size: int | tuple[int, ...] | None = declared.crop or (
+        declared.resize if isinstance(declared.resize, tuple) else None
+    )
     size = size or (tuple(filter(None, sides)) if len(expected) > 1 and all(sides) else declared.resize)
     if size is None:
         raise InputError(
@@ -135,14 +123,10 @@ def _from_images(inputs: Inputs, declared: Preprocessing) -> Feed:
 def _from_table(inputs: Inputs, data: DatasetInfo, first: DatasetInfo) -> Feed:
     if inputs.kind == "text":
         if "text" not in data.roles:
-            raise InputError(
-                f"The model reads text. Name its column with `text`, among {listing(data.columns)}."
-            )
+            raise InputError(f"The model reads text. Name its column with `text`, among {listing(data.columns)}.")
         return Feed(columns=(data.roles["text"],))
     if inputs.kind == "image":
-        raise InputError(
-            "The model takes images, and this dataset is a table. Upload a folder or zip of images."
-        )
+        raise InputError("The model takes images, and this dataset is a table. Upload a folder or zip of images.")
     feed = Feed(columns=_find_columns(inputs.columns or first.columns, data, first.headerless))
     if inputs.kind != "array":
         return feed
@@ -162,9 +146,7 @@ def _find_columns(wanted: Sequence[str], data: DatasetInfo, names_are_positions:
     if data.headerless and len(wanted) == len(data.columns):
         return tuple(data.columns)
     # A model may read the subject or the group as a feature, but never the label.
-    offered = list(
-        dict.fromkeys([*data.columns, *(name for role, name in data.roles.items() if role != "label")])
-    )
+    offered = list(dict.fromkeys([*data.columns, *(name for role, name in data.roles.items() if role != "label")]))
     known = Spellings(offered, column_key)
     found = [known.find(name) for name in wanted]
     if None not in found:
@@ -173,6 +155,4 @@ def _find_columns(wanted: Sequence[str], data: DatasetInfo, names_are_positions:
         return tuple(data.columns)
     missing = [name for name, position in zip(wanted, found, strict=True) if position is None]
     remedy = "It has no header row: name its `columns`." if data.headerless else "Rename or add them."
-    raise InputError(
-        f"The table lacks the columns {listing(missing)}. It has {listing(offered, 30)}. {remedy}"
-    )
+    raise InputError(f"The table lacks the columns {listing(missing)}. It has {listing(offered, 30)}. {remedy}")

@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -66,13 +66,13 @@ def model_format(
 def known_formats() -> dict[str, Format]:
     for module in pkgutil.walk_packages(formats.__path__, f"{formats.__name__}."):
         importlib.import_module(module.name)
-    return dict(sorted(_declared.items(), key=lambda item: item[1].last_resort))
+    return dict(sorted(_declared.items(), key=lambda item: (item[1].last_resort, item[0])))
 
 
 def load_target(path: Path, loading: Loading) -> Target:
-    upload = Upload(path)
+    upload = Upload(archives.gunzipped(path))
     if upload.zipped and _recognise(upload) is None:
-        upload = Upload(archives.extract(path))
+        upload, loading = Upload(archives.extract(upload.path)), replace(loading, unpacked=True)
     if upload.path.is_dir() and _recognise(upload) is None:
         upload = _only_model(upload.path)
     found = _recognise(upload)

@@ -42,7 +42,7 @@ def image_array(images: Sequence[Image.Image], steps: Preprocessing, picture: Pi
     if steps.colour == "bgr":
         pixels = pixels[..., ::-1]
     mean, std = np.array(steps.mean, dtype=np.float32), np.array(steps.std, dtype=np.float32)
-    pixels = (pixels * np.float32(steps.scale or 1) - mean) / std
+    pixels = np.asarray((pixels * (steps.scale or 1) - mean) / std, dtype=np.float32)
     return pixels if picture.channels_last else np.ascontiguousarray(pixels.transpose(0, 3, 1, 2))
 
 
@@ -79,9 +79,7 @@ def _fit(image: Image.Image, steps: Preprocessing, picture: Picture) -> NDArray[
         image = image.convert("L")
     if steps.resize is not None:
         if isinstance(steps.resize, int):
-            height, width = (
-                int(steps.resize * side / min(image.size)) for side in (image.height, image.width)
-            )
+            height, width = (int(steps.resize * side / min(image.size)) for side in (image.height, image.width))
         else:
             height, width = steps.resize
         image = image.resize((width, height), Image.Resampling[steps.interpolation.upper()])

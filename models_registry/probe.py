@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 
 from attacks.arrays import Floats
-from models_registry.answers import rounding_slack, score_matrix, to_log_probs
-from models_registry.classes import match_classes
+from models_registry.answers import classes_in, rounding_slack, score_matrix, side_by_side, to_log_probs
 from models_registry.data.records import Batch
 from models_registry.examples import made_up_batch, take
-from models_registry.names import as_text, loose
+from models_registry.names import loose
 from models_registry.target import Answer, Target
 from seepage.errors import Fault, InputError, explaining, listing
 from seepage.schemas.models import ModelInfo, ModelSpec, OutputKind
@@ -34,9 +33,7 @@ class Proof:
     predictions: list[Any]
 
 
-def probe(
-    target: Target, spec: ModelSpec, batch: Batch | None = None, proof: Proof | None = None
-) -> ModelInfo:
+def probe(target: Target, spec: ModelSpec, batch: Batch | None = None, proof: Proof | None = None) -> ModelInfo:
     batch = made_up_batch(target) if batch is None else batch
     remedy = "Check that it runs where it was made, or name a `sample` dataset that shows what it takes."
     with explaining("The model fails on a trial batch", remedy):
@@ -47,12 +44,7 @@ def probe(
         alone = target.predict(take(batch, slice(1)))
 
     info = _describe(target, spec, first)
-    classes = match_classes(
-        info, _labels_in(first) if info.output == "labels" and not info.classes else ()
-    ).names
-    once, again, single = (
-        np.exp(to_log_probs(answer, info.output, classes)) for answer in (first, second, alone)
-    )
+    once, again, single = side_by_side(info, first, second, alone)
     noise = float(np.abs(once - again).max())
     if not target.remote and noise > REPEAT_TOLERANCE:
         raise InputError(
@@ -73,29 +65,14 @@ def probe(
     return info if proof is None else _verify(target, info, proof)
 
 
-def _labels_in(answer: Any) -> list[str]:
-    return [as_text(label) for label in np.ravel(answer).tolist()]
-
-
 def _describe(target: Target, spec: ModelSpec, answer: Answer) -> ModelInfo:
-    info = ModelInfo(
-        format=target.format,
-        inputs=target.inputs,
-        output="labels",
-        own_preprocessing=bool(target.preprocessing),
-    )
+    info = ModelInfo(format=target.format, inputs=target.inputs, output="labels")
     classes = spec.classes or target.classes
     found: dict[str, Any] = {"classes": classes, "class_count": classes and len(classes)}
     if isinstance(answer, list):
         frame = pd.DataFrame(answer, dtype=np.float64)
-        found["output"] = spec.output or (
-            "probabilities" if _within_unit(frame.fillna(0).to_numpy()) else "logits"
-        )
-        complete = (
-            frame.notna().all(axis=None)
-            and np.allclose(frame.sum(axis=1), 1, atol=1e-3)
-            and frame.shape[1] > 1
-        )
+        found["output"] = spec.output or ("probabilities" if _within_unit(frame.fillna(0).to_numpy()) else "logits")
+        complete = frame.notna().all(axis=None) and np.allclose(frame.sum(axis=1), 1, atol=1e-3) and frame.shape[1] > 1
         if not classes:
             # A confident top-k reply can look complete, and those show at most a usual k of classes.
             count = frame.shape[1] if complete and frame.shape[1] not in (3, 5, 10) else None
@@ -106,17 +83,13 @@ def _describe(target: Target, spec: ModelSpec, answer: Answer) -> ModelInfo:
             }
     elif spec.output == "labels" or (answer.dtype.kind != "f" and answer[0].size == 1 and not spec.output):
         if answer[0].size != 1:
-            raise InputError(
-                Fault("output", "The model returns several values for each record, so not labels.")
-            )
+            raise InputError(Fault("output", "The model returns several values for each record, so not labels."))
     else:
         scores = score_matrix(answer)
         found["output"] = spec.output or _output_kind(scores, target.output)
         found["class_count"] = max(scores.shape[1], 2)
         if classes and len(classes) != found["class_count"]:
-            message = (
-                f"There are {len(classes)} ({listing(classes)}), but the model has {found['class_count']}."
-            )
+            message = f"There are {len(classes)} ({listing(classes)}), but the model has {found['class_count']}."
             raise InputError(Fault("classes", f"{message} Give one for each output, in order."))
     return info.model_copy(update=found)
 
@@ -161,22 +134,16 @@ def _accepts_missing(target: Target, batch: Batch, info: ModelInfo) -> bool:
 def _verify(target: Target, info: ModelInfo, proof: Proof) -> ModelInfo:
     with explaining("The model fails on the sample", "Check that the sample is what the model takes."):
         answer = target.predict(proof.batch)
-    with explaining(
-        "The predictions cannot be read", "Give a list with one label or list of scores per record."
-    ):
-        theirs: Any = (
-            proof.predictions if isinstance(proof.predictions[0], dict) else np.array(proof.predictions)
-        )
+    with explaining("The predictions cannot be read", "Give a list with one label or list of scores per record."):
+        theirs: Any = proof.predictions if isinstance(proof.predictions[0], dict) else np.array(proof.predictions)
         labelled = not isinstance(theirs, list) and theirs.ndim == 1 and theirs.dtype.kind != "f"
-        classes = match_classes(
-            info, _labels_in(theirs) if labelled and info.class_count is None else ()
-        ).names
+        classes = classes_in(info, answer)
         ours = np.exp(to_log_probs(answer, info.output, classes))
         # The owner may have kept logits, or the probabilities that they give.
         kinds: list[OutputKind] = ["labels"] if labelled else [info.output]
         if not labelled and _within_unit(pd.DataFrame(theirs).fillna(0).to_numpy()):
             kinds.append("probabilities")
-        readings = []
+        readings: list[Floats] = []
         for kind in kinds:
             with suppress(InputError) if readings else nullcontext():
                 readings.append(np.exp(to_log_probs(theirs, kind, classes)))

@@ -1,11 +1,9 @@
 """What every model format and endpoint becomes: something that answers batches of records."""
 
-import importlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,7 @@ from numpy.typing import NDArray
 from attacks.arrays import Floats, Hashes, Ints
 from models_registry.data.records import Batch, Records
 from seepage.errors import InputError, listing
-from seepage.schemas.models import Inputs, ModelSpec, OutputKind, Preprocessing
+from seepage.schemas.models import Inputs, ModelSpec, OutputKind
 
 # Scores or labels with a row for each record, or each record's scores by class name.
 Answer = NDArray[Any] | list[dict[str, float]]
@@ -29,6 +27,8 @@ class Loading:
     spec: ModelSpec
     device: str
     architecture: "Target | None" = None
+    unpacked: bool = False
+    """Whether the file came in a folder, so that the files beside it belong to it."""
 
 
 class Target(ABC):
@@ -42,8 +42,6 @@ class Target(ABC):
     takes_words: bool = False
     """Whether the other columns of a table may hold text too."""
     example_shape: Sequence[int] | None = None
-    preprocessing: Preprocessing | None = None
-    """The model's own way of preparing images."""
     remote: bool = False
 
     @abstractmethod
@@ -57,6 +55,9 @@ class Target(ABC):
         """Batches of about a megabyte keep a CPU's cache warm and its threads busy."""
         return max(16, min(2**18 // math.prod(shape or [16]), 16384))
 
+    def confirm_unchanged(self) -> None:  # noqa: B027
+        """Raise if the model is no longer the one that gave the first answers. A file cannot change."""
+
     def with_weights(self, weights: Mapping[str, Any]) -> "Target":
         raise InputError("That architecture cannot take other weights. Name a .pt2 or Hugging Face model.")
 
@@ -65,22 +66,14 @@ class StoredAnswers(Target):
     """A model that is known only by what it once said. Its batches are positions from `locate`."""
 
     @abstractmethod
-    def locate(self, records: Records, fingerprints: Hashes) -> Ints:
+    def locate(self, records: Records, fingerprints: Callable[[], Hashes]) -> Ints:
         """Where each record's answer is, or -1."""
 
     @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
     def predict(self, batch: Ints) -> Floats | NDArray[Any]: ...
-
-
-def require(module: str, packages: str, extra: str) -> ModuleType:
-    """Import a heavy runtime, or say how to install it."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise InputError(
-            f"This model needs {module}, which is not installed where the service runs. Run "
-            f"`pip install {packages}` in the service's environment, or install Seepage with the `{extra}` extra."
-        ) from error
 
 
 def choose_output(names: Sequence[str], declared: str | None, likely: Sequence[str] = ()) -> int:
@@ -88,9 +81,7 @@ def choose_output(names: Sequence[str], declared: str | None, likely: Sequence[s
     candidates = [declared] if declared else [name for name in names if name in USUAL_OUTPUT_NAMES]
     candidates = candidates or list(likely or names)
     if len(candidates) != 1 or candidates[0] not in names:
-        raise InputError(
-            f"The model's outputs are {listing(names)}. Declare the class scores as `output_name`."
-        )
+        raise InputError(f"The model's outputs are {listing(names)}. Declare the class scores as `output_name`.")
     return names.index(candidates[0])
 
 

@@ -1,0 +1,1 @@
+"""Settings, tables, transactions and blobs."""

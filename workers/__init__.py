@@ -1,0 +1,1 @@
+"""Celery tasks, and the runner: the one process that opens users' files."""

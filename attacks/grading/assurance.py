@@ -33,9 +33,7 @@ def unmet_requirements(counted: Sequence[Attack], policy: Policy) -> Iterator[Re
         )
     for name in policy.required_attacks:
         if name not in names:
-            yield Reason(
-                code="required", message=f"The policy requires {name}, which did not run.", attack=name
-            )
+            yield Reason(code="required", message=f"The policy requires {name}, which did not run.", attack=name)
 
 
 def doubts(roc: Roc, limits: Limits, subject: str) -> list[Reason]:
@@ -43,9 +41,7 @@ def doubts(roc: Roc, limits: Limits, subject: str) -> list[Reason]:
     found = []
     auc, tpr = roc.auc(), roc.tpr_at(0.01)
     if auc.high > limits.auc:
-        message = (
-            f"The AUC of {subject} could be as high as {auc.high:.3f}, against a limit of {limits.auc:g}."
-        )
+        message = f"The AUC of {subject} could be as high as {auc.high:.3f}, against a limit of {limits.auc:g}."
         found.append(Reason(code="unresolved", message=message, remedy=_records_needed(roc, limits)))
     if not roc.resolves(0.01) or tpr.high > limits.tpr_at_1pct_fpr:
         message = (

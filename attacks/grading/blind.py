@@ -30,9 +30,7 @@ def blind_scores(evidence: Evidence) -> Floats:
 
 def _kernel_scores(evidence: Evidence) -> Floats:
     pool = evidence.pool
-    sides = [
-        pool.anchors(side & pool.core, ANCHORS_A_SIDE, evidence.seed) for side in (pool.member, ~pool.member)
-    ]
+    sides = [pool.anchors(side & pool.core, ANCHORS_A_SIDE, evidence.seed) for side in (pool.member, ~pool.member)]
     anchors = np.concatenate(sides)
     return regress(evidence, anchors, pool.member[anchors, None].astype(np.float64), ridge=3.0)[:, 0]
 
@@ -63,9 +61,7 @@ def _narrow_features(evidence: Evidence) -> Floats:
         return np.concatenate([features[:, kept].cpu().numpy() for _, features in feature_chunks(evidence)])
     scaled = scaler(sample)
     # A few rounds of subspace iteration, from a start that is seeded without touching the global generator.
-    start = np.random.default_rng(evidence.seed).standard_normal(
-        (scaled.shape[1], COMPONENTS), dtype=np.float32
-    )
+    start = np.random.default_rng(evidence.seed).standard_normal((scaled.shape[1], COMPONENTS), dtype=np.float32)
     axes = torch.as_tensor(start, device=sample.device)
     for _ in range(4):
         axes = torch.linalg.qr(scaled.T @ (scaled @ axes)).Q

@@ -27,11 +27,10 @@ def check_fit(model: str, trained: Answers | None, outside: Answers) -> tuple[Fi
     reordered = recall[linear_sum_assignment(recall, maximize=True)].mean()
     # On a handful of records, some order of the classes fits better by luck alone.
     luck = (len(recall) / len(labels)) ** 0.5
-    seen = f"{model} has a balanced accuracy of {accuracy:.2f} on {'its training records' if trained else 'the non-members'}"
+    records = "its training records" if trained else "the non-members"
+    seen = f"{model} has a balanced accuracy of {accuracy:.2f} on {records}"
     if reordered > accuracy + REORDER_GAIN + luck / 2:
-        message = (
-            f"{seen}, but {reordered:.2f} with the classes in another order. They are probably mismatched."
-        )
+        message = f"{seen}, but {reordered:.2f} with the classes in another order. They are probably mismatched."
         remedy = "Declare `classes` on the model version, in the order of its outputs."
     elif accuracy < chance + LEAST_SKILL * (1 - chance):
         message = f"{seen}, where chance is {chance:.2f}. It was probably fed wrongly."

@@ -73,9 +73,7 @@ def find_leaks(graded: Sequence[Graded], limits: Limits) -> list[Reason]:
             remedy = "Draw members and non-members at random from one source."
         else:
             code = "leak"
-            remedy = (
-                "Regularise more, stop earlier, remove duplicates or train with DP-SGD, then audit again."
-            )
+            remedy = "Regularise more, stop earlier, remove duplicates or train with DP-SGD, then audit again."
         reason = Reason(code=code, message=message, remedy=remedy, attack=entry.attack.name)
         found.append((part.by is not None, -low / limit, reason))
     return [reason for *_, reason in sorted(found, key=lambda item: item[:2])]

@@ -78,7 +78,7 @@ class Roc:
         """
         thresholds = np.r_[np.inf, np.unique(scores)[::-1]]
         sides = [np.sort(scores[side]) for side in (member, ~member)]
-        tpr, fpr = ((len(side) - np.searchsorted(side, thresholds)) / len(side) for side in sides)
+        tpr, fpr = ((len(side) - np.asarray(side.searchsorted(thresholds))) / len(side) for side in sides)
         return cls(fpr, tpr, thresholds, sizes or Sizes(*map(len, sides)), inflation)
 
     @classmethod

@@ -36,9 +36,7 @@ def slices(pool: Pool, classes: list[str], *, by_update: bool, seed: int) -> lis
     core = np.flatnonzero(pool.core)
     found: list[tuple[By | None, str, Ints]] = [(None, "", core)]
     if pool.label.min() >= 0:
-        found += [
-            ("class", classes[label], index) for label, index in _split(pool.label, np.arange(len(pool)))
-        ]
+        found += [("class", classes[label], index) for label, index in _split(pool.label, np.arange(len(pool)))]
     outside = pool.core & ~pool.member
     for group, index in _split(pool.group, core[pool.group[core] != ""]):
         if pool.member[index].all():
@@ -79,8 +77,5 @@ def _same_class_mix(pool: Pool, group: Ints, outside: Mask, seed: int) -> Ints:
         return np.flatnonzero(outside)
     ratio = (offered[common] / wanted[common]).min()
     return np.concatenate(
-        [
-            pool.anchors(outside & (pool.label == label), round(ratio * wanted[label]), seed)
-            for label in common
-        ]
+        [pool.anchors(outside & (pool.label == label), round(ratio * wanted[label]), seed) for label in common]
     )

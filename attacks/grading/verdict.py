@@ -33,17 +33,13 @@ def judge(graded: Sequence[Graded], objections: Sequence[Reason], policy: Policy
     against = [*objections, *excesses, *_missing(counted, policy), *_unproven(counted, policy)]
     standing = [reason for reason in against if reason.code not in waivers]
     waived = [
-        reason.model_copy(update={"remedy": waivers[reason.code]})
-        for reason in against
-        if reason.code in waivers
+        reason.model_copy(update={"remedy": waivers[reason.code]}) for reason in against if reason.code in waivers
     ]
     if standing:
         return Judgement("inconclusive", standing[:MOST_REASONS], waived)
     message = "No attack that ran can exceed the limits on these records, at 95% confidence."
     if waived:
-        message = (
-            "No leak over the limits was found, and the policy waives the requirements that were not met."
-        )
+        message = "No leak over the limits was found, and the policy waives the requirements that were not met."
     return Judgement("pass", [Reason(code="within-limits", message=message)], waived)
 
 

@@ -54,3 +54,8 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     items = list(items)
     shown = ", ".join(repr(str(item)[:60]) for item in items[:most]) or "none"
     return f"{shown} and {len(items) - most} more" if len(items) > most else shown
+
+
+def printable(text: str) -> str:
+    """Without the control characters through which a class name could command a terminal."""
+    return "".join(character if character.isprintable() or character == "\n" else " " for character in text)

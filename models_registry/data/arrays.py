@@ -64,9 +64,7 @@ class ArrayRecords(Records):
         for start, block in self._blocks():
             if self._dtype.kind == "f" and not np.isfinite(block).all():
                 if (infinite := np.argwhere(np.isinf(block))).size:
-                    raise InputError(
-                        f"`x` holds infinity, first in row {start + infinite[0, 0]}. Replace it."
-                    )
+                    raise InputError(f"`x` holds infinity, first in row {start + infinite[0, 0]}. Replace it.")
                 missing += int(np.isnan(block).sum())
         shape, dtype = list(self._shape[1:]), self._dtype.name
         return DatasetInfo(kind="array", records=len(self), shape=shape, dtype=dtype, missing_values=missing)
@@ -82,9 +80,7 @@ class ArrayRecords(Records):
             for start in range(0, len(self), step):
                 count = min(step, len(self) - start)
                 if whole is None:
-                    block = np.frombuffer(file.read(count * record_bytes), self._dtype).reshape(
-                        count, *self._shape[1:]
-                    )
+                    block = np.frombuffer(file.read(count * record_bytes), self._dtype).reshape(count, *self._shape[1:])
                 else:
                     block = whole[start : start + count]
                 yield start, np.ascontiguousarray(block, dtype=self._dtype.newbyteorder("="))
@@ -106,9 +102,7 @@ class ArrayRecords(Records):
             shape, _, _ = self._header(file, entry)
         one_hot = role == "label" and len(shape) == 2 and shape[1] > 1
         if shape[:1] != (len(self),) or not (one_hot or math.prod(shape) == len(self)):
-            raise InputError(
-                f"`{name}` has shape {shape}, but `x` has {len(self)} rows. Give one {role} for each."
-            )
+            raise InputError(f"`{name}` has shape {shape}, but `x` has {len(self)} rows. Give one {role} for each.")
         with self._archive.open(entry) as file:
             values = npy.read_array(file)
         if not one_hot:

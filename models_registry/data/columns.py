@@ -21,9 +21,7 @@ class TextColumn:
     @classmethod
     def of(cls, column: Any) -> Self:
         codes, distinct = pd.factorize(pd.Series(column))
-        merged, values = pd.factorize(
-            np.array([as_text(value) or None for value in distinct.tolist()], dtype=object)
-        )
+        merged, values = pd.factorize(np.array([as_text(value) or None for value in distinct.tolist()], dtype=object))
         return cls(np.append(merged, -1)[codes], values.tolist())
 
     def texts(self, rows: Ints | slice = slice(None)) -> NDArray[Any]:
@@ -46,8 +44,7 @@ def split_column(column: pd.Series) -> tuple[NDArray[Any], TextColumn | None]:
     parsed = [as_number(value) for value in text.values]
     numbers = np.array([*parsed, None], dtype=np.float64)[text.codes]
     is_word = [
-        number is None and value.casefold() not in MISSING
-        for value, number in zip(text.values, parsed, strict=True)
+        number is None and value.casefold() not in MISSING for value, number in zip(text.values, parsed, strict=True)
     ]
     codes = np.where(np.array([*is_word, False])[text.codes], text.codes, -1)
     return numbers, TextColumn(codes, text.values) if any(is_word) else None

@@ -32,9 +32,7 @@ NUMBER = {
     ".": r"^[-+]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?([eE][-+]?\d+)?$",
     ",": r"^[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?([eE][-+]?\d+)?$",
 }
-NOT_UTF8 = (
-    "The file is not UTF-8 text, nor an .npz, a Parquet file or a zip of images. Save a table as 'CSV UTF-8'."
-)
+NOT_UTF8 = "The file is not UTF-8 text, nor an .npz, a Parquet file or a zip of images. Save a table as 'CSV UTF-8'."
 
 
 @dataclass(frozen=True)
@@ -120,9 +118,7 @@ def _find_layout(path: Path, spec: DatasetSpec) -> _Layout:
     used = set().union(*(row.filled for row in body[len(body) // 2 :]))
 
     # A title is a row that leaves most columns empty. The first row that is not one may be the header.
-    first = next(
-        (row for row in rows if 2 * len(row.filled & used) > len(used) and max(row.filled) < width), body[0]
-    )
+    first = next((row for row in rows if 2 * len(row.filled & used) > len(used) and max(row.filled) < width), body[0])
     below = [row for row in body if row.start > first.start]
     has_header = _is_header(first, below, spec)
     if spec.columns and len(spec.columns) not in (width, max(used) + 1):
@@ -175,9 +171,7 @@ def _parse(path: Path, layout: _Layout, verbatim: set[str], decimal: str) -> pa.
             table = pyarrow.csv.read_csv(
                 file,
                 pyarrow.csv.ReadOptions(column_names=layout.names, block_size=2**24),
-                pyarrow.csv.ParseOptions(
-                    layout.separator, newlines_in_values=True, invalid_row_handler=on_ragged
-                ),
+                pyarrow.csv.ParseOptions(layout.separator, newlines_in_values=True, invalid_row_handler=on_ragged),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(verbatim, pa.string()),
                     null_values=NULLS,
@@ -196,11 +190,7 @@ def _parse(path: Path, layout: _Layout, verbatim: set[str], decimal: str) -> pa.
 
 
 def _is_blank(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    return (
-        pc.equal(pc.utf8_trim_whitespace(column), "")
-        if pa.types.is_string(column.type)
-        else pc.is_null(column)
-    )
+    return pc.equal(pc.utf8_trim_whitespace(column), "") if pa.types.is_string(column.type) else pc.is_null(column)
 
 
 def _ragged_line(path: Path, layout: _Layout) -> str:
@@ -233,9 +223,7 @@ def _number_styles(column: pa.ChunkedArray) -> set[str]:
 
 def _decimal_mark(table: pa.Table, verbatim: set[str]) -> str:
     columns = [
-        (name, column)
-        for name, column in zip(table.column_names, table.columns, strict=True)
-        if name not in verbatim
+        (name, column) for name, column in zip(table.column_names, table.columns, strict=True) if name not in verbatim
     ]
     styles = {name: _number_styles(column) for name, column in columns}
     if {","} in styles.values():

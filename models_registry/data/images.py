@@ -84,7 +84,9 @@ class ImageRecords(Records):
         return hash_each(image.tobytes() for image in self._images(np.arange(len(self))))
 
     def _inspect(self) -> DatasetInfo:
-        return DatasetInfo(kind="images", records=sum(1 for _ in self._images(np.arange(len(self)))))
+        sizes = [(image.height, image.width) for image in self._images(np.arange(len(self)))]
+        height, width = np.median(sizes, axis=0).astype(int).tolist()
+        return DatasetInfo(kind="images", records=len(self), shape=[3, height, width])
 
     def _images(self, rows: Ints) -> Iterator[Image.Image]:
         names = [self._names[row] for row in rows]
@@ -100,14 +102,10 @@ class ImageRecords(Records):
     def _decode(self, name: str) -> Image.Image:
         """In RGB, as a viewer shows it: upright, and on white where it is transparent."""
         with explaining(f"The image '{name}' cannot be read", "Replace or remove it."):
-            image: Image.Image = Image.open(
-                io.BytesIO(self._archive.read(self._entries[name])), formats=FORMATS
-            )
+            image: Image.Image = Image.open(io.BytesIO(self._archive.read(self._entries[name])), formats=FORMATS)
             if image.width * image.height > MOST_PIXELS:
                 raise InputError(f"The image '{name}' has over {MOST_PIXELS:,} pixels. Scale it down.")
-            if image.mode.startswith(("I", "F")) or (
-                image.format == "TIFF" and getattr(image, "n_frames", 1) > 1
-            ):
+            if image.mode.startswith(("I", "F")) or (image.format == "TIFF" and getattr(image, "n_frames", 1) > 1):
                 raise InputError(
                     f"The image '{name}' is 16-bit, floating-point or a stack, and would lose detail here. "
                     "Scale such images as they were for training, and save them as `x` in an .npz."
@@ -123,9 +121,7 @@ class ImageRecords(Records):
         if not outside:
             columns["label"] = [name.partition("/")[0] for name in self._names]
         elif len(outside) < len(self._names):
-            raise InputError(
-                f"Some images are outside every class folder: {listing(outside, 3)}. Move or remove them."
-            )
+            raise InputError(f"Some images are outside every class folder: {listing(outside, 3)}. Move or remove them.")
         return Annotations.of(columns, find_roles(list(columns), spec))
 
     def _from_manifest(self, manifest: str, spec: DatasetSpec) -> Annotations:
@@ -140,7 +136,5 @@ class ImageRecords(Records):
             )
         self._names = [str(PurePosixPath(str(name).strip().replace("\\", "/"))) for name in frame[paths]]
         if absent := [name for name in self._names if name not in self._entries]:
-            raise InputError(
-                f"'{manifest}' names images that are not beside it: {listing(absent, 3)}. Add them."
-            )
+            raise InputError(f"'{manifest}' names images that are not beside it: {listing(absent, 3)}. Add them.")
         return Annotations.of(frame, {"id": paths} | find_roles(list(frame.columns), spec))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from attacks.arrays import Hashes, Ints
 from models_registry.data.columns import TextColumn
@@ -56,8 +57,8 @@ class Annotations:
     def of(cls, source: Any, roles: dict[str, str]) -> Self:
         return cls(roles, {role: source[name] for role, name in roles.items()})
 
-    def read(self, role: str) -> TextColumn | None:
-        return TextColumn.of(self.columns[role]) if role in self.columns else None
+    def read(self, role: str, rows: Ints | slice = slice(None)) -> TextColumn | None:
+        return TextColumn.of(pd.Series(self.columns[role]).iloc[rows]) if role in self.columns else None
 
 
 class Records(ABC):

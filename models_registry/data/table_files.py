@@ -36,9 +36,7 @@ def read_table(path: Path, spec: DatasetSpec) -> Table:
         if len({frozenset(table.column_names) for table, _ in parts}) != 1:
             raise InputError("The files in the archive do not have the same columns. Upload one table.")
         tables = [table for table, _ in parts]
-        table = _flatten(
-            tables[0] if len(tables) == 1 else pa.concat_tables(tables, promote_options="permissive")
-        )
+        table = _flatten(tables[0] if len(tables) == 1 else pa.concat_tables(tables, promote_options="permissive"))
         headerless = parts[0][1]
         del parts, tables
         return Table(table.to_pandas(split_blocks=True, self_destruct=True, ignore_metadata=True), headerless)
@@ -72,9 +70,7 @@ def _flatten(table: pa.Table) -> pa.Table:
             names.append(name)
             if pa.types.is_temporal(kind) or pa.types.is_dictionary(kind):
                 column = column.cast(pa.string())
-            columns.append(
-                column.cast(pa.float64()) if pa.types.is_decimal(kind) or pa.types.is_null(kind) else column
-            )
+            columns.append(column.cast(pa.float64()) if pa.types.is_decimal(kind) or pa.types.is_null(kind) else column)
             continue
         listed = hasattr(kind, "value_type") and not pa.types.is_nested(kind.value_type)
         lengths = pc.unique(pc.list_value_length(column)).to_pylist() if listed else []
@@ -84,9 +80,7 @@ def _flatten(table: pa.Table) -> pa.Table:
                 "feature a column and each record one class. Multi-label data cannot be audited."
             )
         names += [f"{name}_{position}" for position in range(lengths[0])]
-        columns += [
-            pc.list_element(column, position) for position in range(min(lengths[0], MOST_COLUMNS + 1))
-        ]
+        columns += [pc.list_element(column, position) for position in range(min(lengths[0], MOST_COLUMNS + 1))]
     if len(names) > MOST_COLUMNS:
         raise InputError(f"The table has over {MOST_COLUMNS:,} columns. Save it as `x` in an .npz.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:

@@ -49,9 +49,7 @@ class TableRecords(Records):
             if words is not None:
                 worded.append(name)
             elif (infinite := np.flatnonzero(np.isinf(numbers))).size:
-                raise InputError(
-                    f"Column '{name}' holds infinity, first in row {infinite[0]} (from 0). Replace it."
-                )
+                raise InputError(f"Column '{name}' holds infinity, first in row {infinite[0]} (from 0). Replace it.")
             else:
                 missing += int(np.isnan(numbers).sum())
         return DatasetInfo(
@@ -69,7 +67,5 @@ class TableRecords(Records):
         if position is not None:
             return {"text": features[position]}
         if self._text:
-            raise InputError(
-                Fault("text", f"There is no column '{self._text}'. The file has {listing(features)}.")
-            )
+            raise InputError(Fault("text", f"There is no column '{self._text}'. The file has {listing(features)}."))
         return {"text": worded[0]} if len(worded) == 1 else {}

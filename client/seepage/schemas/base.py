@@ -1,6 +1,7 @@
 """Building blocks of every schema."""
 
-from typing import Annotated, Generic, Literal, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, StringConstraints
 
@@ -19,7 +20,7 @@ Verdict = Literal["pass", "fail", "inconclusive"]
 class Reply(BaseModel):
     """Sent by the service. Unknown fields are ignored, so an old client reads a new service."""
 
-    model_config = ConfigDict(use_attribute_docstrings=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(use_attribute_docstrings=True, allow_inf_nan=False)
 
 
 class Request(Reply):
@@ -45,3 +46,23 @@ class Problem(Reply):
     status: int
     detail: str
     errors: list[Fault] = []
+
+
+def faults_of(errors: Iterable[Mapping[str, Any]]) -> list[Fault]:
+    """From pydantic's errors. The offending value is left out, since it may be a secret."""
+    faults = []
+    for error in errors:
+        # A union adds the name of each alternative to the path.
+        path = [str(part) for part in error["loc"] if part not in ("Policy", "constrained-str", "constrained-int")]
+        if error["type"] == "string_type" and "constrained-str" in error["loc"]:
+            continue
+        message = _PLAINER.get(error["type"], f"{error['msg'].removeprefix('Value error, ').rstrip('.')}.")
+        faults.append(Fault("body" if error["type"] == "json_invalid" else ".".join(path), message))
+    return faults
+
+
+_PLAINER = {
+    "extra_forbidden": "There is no such field. Check its spelling.",
+    "missing": "It is required. Add it.",
+    "model_attributes_type": "It must be a JSON object, sent with `Content-Type: application/json`.",
+}

@@ -40,7 +40,7 @@ class DatasetInfo(Reply):
     records: int
     labels: dict[str, int] | None = Field(None, description="Records by label. Null without labels.")
     shape: list[int] | None = None
-    """The shape of one record of an array."""
+    """The shape of one record of an array, or of the median image."""
     dtype: str | None = None
     columns: list[str] = []
     """The feature columns of a table."""

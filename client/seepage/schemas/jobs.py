@@ -32,9 +32,9 @@ class Snapshot(Request):
     """Further datasets to ask about: above all the records that the next update will add."""
 
 
-_ONE_MODEL = {"model": "classifier", "members": "train", "non_members": "holdout"}
-_TUNED = {"attacks": [{"name": "quantile"}, {"name": "res-mia", "options": {"steps": 2}}], "seed": 7}
-_UPDATE = {
+_ONE_MODEL: dict[str, Any] = {"model": "classifier", "members": "train", "non_members": "holdout"}
+_TUNED: dict[str, Any] = {"attacks": [{"name": "quantile"}, {"name": "res-mia", "options": {"steps": 2}}], "seed": 7}
+_UPDATE: dict[str, Any] = {
     "model": "classifier:2",
     "non_members": "holdout",
     "updates": [{"previous": "classifier:1", "added": "new-records"}],

@@ -34,9 +34,7 @@ class Inputs(Request):
     """`image` is an encoded picture of any size. `key` means that stored answers are looked up."""
     shape: list[PositiveInt | None] = []
     """For an array, without the batch axis. Null is an axis of any length."""
-    dtype: Literal["float16", "float32", "float64", "uint8", "int8", "int16", "int32", "int64", "bool"] = (
-        "float32"
-    )
+    dtype: Literal["float16", "float32", "float64", "uint8", "int8", "int16", "int32", "int64", "bool"] = "float32"
     columns: list[Text] = []
     """For a table, in the model's order."""
 
@@ -71,6 +69,8 @@ class ModelSpec(Request):
     """What the owner declares about a version. Whatever is left out is found by probing, or asked for."""
 
     preprocessing: Preprocessing | None = None
+    max_tokens: PositiveInt | None = None
+    """Where training cut texts short. By default where the saved tokenizer last did, or the model's limit."""
     classes: list[Text] | None = Field(None, min_length=2)
     """The class of each output column, as the data's labels spell it."""
     output: OutputKind | None = None
@@ -108,8 +108,6 @@ class ModelInfo(Reply):
     noise: float = 0
     """The largest change in a probability between two identical queries. 0 means repeatable."""
     accepts_missing: bool = False
-    own_preprocessing: bool = False
-    """Whether the model brings its own way of preparing images."""
     verified: bool = False
     """Whether the owner's predictions were reproduced."""
     seconds_per_record: float = 0

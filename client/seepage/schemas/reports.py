@@ -130,3 +130,5 @@ class Report(Findings):
     policy: Policy
     plan: Plan
     provenance: Provenance
+    snapshot: str | None = None
+    """The model version that holds the endpoint's answers, if the job asked for one."""

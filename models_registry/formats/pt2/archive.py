@@ -39,9 +39,7 @@ class Archive:
         self._entries = contents(self._zip)
         graphs = [name for name in self._entries if re.fullmatch(r"models/[^/]+\.json", name)]
         if any(name.startswith("data/aotinductor/") for name in self._entries):
-            raise InputError(
-                f"The archive holds compiled code, which is never run. Export it plainly: {EXPORT}"
-            )
+            raise InputError(f"The archive holds compiled code, which is never run. Export it plainly: {EXPORT}")
         self._name = Path(graphs[0]).stem if graphs else ""
         if len(graphs) != 1 or f"data/weights/{self._name}_weights_config.json" not in self._entries:
             raise InputError(
@@ -49,26 +47,18 @@ class Archive:
                 f"which could run code. Export it with torch 2.10 or later: {EXPORT}"
             )
         if "byteorder" in self._entries and self._read("byteorder") != b"little":
-            raise InputError(
-                "The archive was written on a big-endian machine. Export it on a little-endian one."
-            )
+            raise InputError("The archive was written on a big-endian machine. Export it on a little-endian one.")
         self._model = self._json(graphs[0])
         self._graph = self._model["graph_module"]["graph"]
-        self._specs = [
-            next(iter(spec.items())) for spec in self._model["graph_module"]["signature"]["input_specs"]
-        ]
+        self._specs = [next(iter(spec.items())) for spec in self._model["graph_module"]["signature"]["input_specs"]]
 
     def program(self, device: str, output_name: str | None) -> Program:
         if odd := {kind for kind, _ in self._specs} - {*STORED, "user_input", "constant_input"}:
-            raise InputError(
-                f"The program takes {listing(odd)} inputs, which could run code. Export plain tensors."
-            )
+            raise InputError(f"The program takes {listing(odd)} inputs, which could run code. Export plain tensors.")
         nodes = parse_nodes(self._graph, device)
         tensors, aliases = self._tensors(device)
         stored = [
-            (kind, spec["arg"]["name"], aliases[spec[STORED[kind]]])
-            for kind, spec in self._specs
-            if kind in STORED
+            (kind, spec["arg"]["name"], aliases[spec[STORED[kind]]]) for kind, spec in self._specs if kind in STORED
         ]
         return Program(
             nodes=nodes,
@@ -97,9 +87,7 @@ class Archive:
         return Signature(
             dtype=DTYPES[meta["dtype"]],
             shape=[size.get("as_int") for size in sizes],
-            example_shape=[
-                int((size["as_expr"]["hint"] if "as_expr" in size else size)["as_int"]) for size in sizes
-            ],
+            example_shape=[int((size["as_expr"]["hint"] if "as_expr" in size else size)["as_int"]) for size in sizes],
             least_batch=int(least),
             most_batch=None if most is None else int(most),
         )
@@ -119,26 +107,16 @@ class Archive:
 
     def _output(self, declared: str | None) -> str:
         module = self._model["graph_module"]
-        returned = [
-            spec["user_output"]["arg"]
-            for spec in module["signature"]["output_specs"]
-            if "user_output" in spec
-        ]
-        keys = json.loads(
-            json.loads(module["module_call_graph"][0]["signature"]["out_spec"])[1]["context"] or "null"
-        )
+        returned = [spec["user_output"]["arg"] for spec in module["signature"]["output_specs"] if "user_output" in spec]
+        keys = json.loads(json.loads(module["module_call_graph"][0]["signature"]["out_spec"])[1]["context"] or "null")
         if not isinstance(keys, list) or len(keys) != len(returned):
             keys = range(len(returned))
         outputs = {
-            str(key): arg["as_tensor"]["name"]
-            for key, arg in zip(keys, returned, strict=True)
-            if "as_tensor" in arg
+            str(key): arg["as_tensor"]["name"] for key, arg in zip(keys, returned, strict=True) if "as_tensor" in arg
         }
         metas = {key: self._graph["tensor_values"][value] for key, value in outputs.items()}
         scores = [
-            key
-            for key, meta in metas.items()
-            if len(meta["sizes"]) == 2 and DTYPES[meta["dtype"]].is_floating_point
+            key for key, meta in metas.items() if len(meta["sizes"]) == 2 and DTYPES[meta["dtype"]].is_floating_point
         ]
         return list(outputs.values())[choose_output(list(outputs), declared, scores)]
 
@@ -174,7 +152,5 @@ class Archive:
 
     def _json(self, name: str) -> Any:
         if self._entries[name].file_size > MOST_JSON_BYTES:
-            raise InputError(
-                f"The archive's '{name}' is over {MOST_JSON_BYTES >> 20} MiB. Export a smaller graph."
-            )
+            raise InputError(f"The archive's '{name}' is over {MOST_JSON_BYTES >> 20} MiB. Export a smaller graph.")
         return json.loads(self._read(name))

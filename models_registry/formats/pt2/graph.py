@@ -62,18 +62,14 @@ def parse_argument(argument: dict[str, Any], device: str) -> Any:
         return torch.device(device)
     item_kind = _NESTED.get(kind, kind.removesuffix("s"))
     if item_kind == kind:
-        raise InputError(
-            f"The graph holds a {listing([kind])} value, which could run code. Export plain tensor code."
-        )
+        raise InputError(f"The graph holds a {listing([kind])} value, which could run code. Export plain tensor code.")
     return [parse_argument({item_kind: item}, device) for item in value]
 
 
 def parse_nodes(graph: dict[str, Any], device: str) -> list[Node]:
     raw = [node for node in _inlined(graph) if node["target"] not in IGNORED]
     if len(raw) > MOST_NODES:
-        raise InputError(
-            f"The graph has over {MOST_NODES:,} operators. Export it without unrolling its loops."
-        )
+        raise InputError(f"The graph has over {MOST_NODES:,} operators. Export it without unrolling its loops.")
     operators = {target: find_operator(target) for target in {node["target"] for node in raw}}
     if refused := sorted(target for target, operator in operators.items() if operator is None):
         raise InputError(

@@ -50,15 +50,11 @@ class Pt2Target(Target):
         faults = {
             "are not in the architecture": [name for name in weights if name not in aliases],
             "are missing": [name for name in self.program.state if name not in given],
-            "have another shape": [
-                name for name, weight in given.items() if weight.shape != tensors[name].shape
-            ],
+            "have another shape": [name for name, weight in given.items() if weight.shape != tensors[name].shape],
         }
         if any(faults.values()):
             found = "; ".join(f"{listing(names, 5)} {fault}" for fault, names in faults.items() if names)
-            raise InputError(
-                f"The weights do not fit: {found}. Save the whole `state_dict()` of the same network."
-            )
+            raise InputError(f"The weights do not fit: {found}. Save the whole `state_dict()` of the same network.")
         changed = copy.copy(self)
         changed.program = replace(
             self.program, tensors=tensors | {name: given[name].to(tensors[name]) for name in given}
@@ -87,9 +83,7 @@ def _trains(node: Node) -> bool:
     named = node.named
     random = named.get("train") is True and bool(named.get("p") or named.get("dropout"))
     return random or (
-        "batch_norm" in node.target
-        and named.get("training") is True
-        and named.get("running_mean") is not None
+        "batch_norm" in node.target and named.get("training") is True and named.get("running_mean") is not None
     )
 
 

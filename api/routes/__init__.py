@@ -1,0 +1,1 @@
+"""One resource a file. A route authorises, calls one function and returns a schema."""

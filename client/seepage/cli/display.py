@@ -1,0 +1,105 @@
+"""What `seepage audit` shows: a progress bar on standard error, and a plan or a summary on standard output."""
+
+from pathlib import Path
+from typing import Self
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from seepage.errors import printable
+from seepage.schemas.jobs import Plan
+from seepage.schemas.reports import Estimate, Report
+from seepage.wording import figure, headline
+
+STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
+MOST_REASONS = 5
+
+_console = Console(markup=False, emoji=False, highlight=False)
+
+
+class Activity:
+    def __init__(self) -> None:
+        console = Console(stderr=True)
+        columns = (BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
+        self._bar = Progress(
+            *columns, console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False
+        )
+        self._task = self._bar.add_task("starting", total=1)
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def show(self, stage: str, fraction: float = 0) -> None:
+        self._bar.update(self._task, description=printable(stage), completed=fraction)
+
+    def stop(self) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+
+def _say(text: str, style: str | None = None) -> None:
+    _console.print(printable(text), style=style, soft_wrap=True)
+
+
+def show_plan(plan: Plan) -> None:
+    _say("Attacks", "bold")
+    for attack in plan.attacks:
+        _say(f"  {attack.name} {', '.join(f'{key}={value}' for key, value in attack.options.items())}".rstrip())
+    _say("Not run", "bold")
+    for omission in plan.skipped:
+        _say(f"  {omission.name}: {omission.reason}")
+    _say("Sample", "bold")
+    for part in plan.sets:
+        _say(f"  {part.role}: {part.sampled:,} of {part.records:,} records of {part.dataset}")
+    _say("Cost", "bold")
+    _say(f"  {plan.queries:,} queries, and at most about {plan.estimated_seconds:,.1f} s in the model")
+    for transfer in plan.transfers:
+        _say(f"  {transfer.url} would be sent {transfer.records:,} records in {transfer.queries:,} queries")
+    _say(f"A pass {'can' if plan.pass_reachable else 'cannot'} be reached.", "bold")
+    for obstacle in plan.obstacles:
+        _say(f"  {obstacle}")
+
+
+def _cell(estimate: Estimate) -> str:
+    if estimate.value is None:
+        return "too few records"
+    return f"{figure(estimate.value)} ({figure(estimate.low)}-{figure(estimate.high)})"
+
+
+def show_report(report: Report, out: Path | None) -> None:
+    table = Table(
+        "Attack",
+        "AUC",
+        "TPR at 1% FPR",
+        "TPR at 0.1% FPR",
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
+        collapse_padding=True,
+    )
+    for name, result in report.results.items():
+        table.add_row(name, *map(_cell, (result.auc, result.tpr_at_1pct_fpr, result.tpr_at_01pct_fpr)))
+    limits = report.policy.limits
+    table.add_row("limit", *map(figure, (limits.auc, limits.tpr_at_1pct_fpr, limits.tpr_at_01pct_fpr)), style="dim")
+    _console.print(table)
+    _say(f"{report.verdict.upper()}: {headline(report)}", STYLES[report.verdict])
+    shown = report.reasons[:MOST_REASONS]
+    for reason in shown:
+        _say(f"  - {reason.message}")
+    if len(report.reasons) > len(shown):
+        _say(f"  - and {len(report.reasons) - len(shown)} more, in the report")
+    for remedy in dict.fromkeys(reason.remedy for reason in shown if reason.remedy):
+        _say(f"What to do: {remedy}")
+    for reason in report.waived:
+        _say(f"Waived ({reason.remedy}): {reason.message}")
+    for part in report.controls.left_out:
+        if part.in_both_sets:
+            _say(f"Left out: {part.in_both_sets:,} {part.role} records that are on both sides.")
+    if report.snapshot:
+        _say(f"Snapshot: {report.snapshot}")
+    _say(f"Report: {out / 'report.html'}" if out else "Add --out DIR for the full report and each record's scores.")

@@ -1,0 +1,1 @@
+"""Black-box endpoints. Only the runner imports these."""

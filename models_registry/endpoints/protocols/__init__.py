@@ -1,0 +1,1 @@
+"""One inference protocol a file, found by `models_registry.endpoints.protocol`."""

@@ -1,0 +1,60 @@
+"""LightGBM classifiers in their native text format."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from numpy.typing import NDArray
+
+from models_registry.data.records import Batch
+from models_registry.extras import require
+from models_registry.loading import model_format
+from models_registry.target import Loading, Target
+from seepage.errors import InputError
+from seepage.schemas.models import Inputs
+
+
+class LightGbmTarget(Target):
+    format = "lightgbm"
+
+    def __init__(self, path: Path) -> None:
+        text = path.read_text(encoding="utf-8")
+        objective = re.search(r"^objective=(\w+)(?: sigmoid:(\S+))?", text, re.MULTILINE)
+        if objective is None or objective[1] not in ("binary", "multiclass", "cross_entropy"):
+            raise InputError(
+                f"The model's objective is {objective[1] if objective else 'custom'}. Only `binary`, `multiclass` "
+                "and `cross_entropy` classifiers can be audited, not regression or ranking models."
+            )
+        self._booster = booster = require("lightgbm", "lightgbm", "boosting").Booster(model_str=text)
+        # The raw score is a logit unless the sigmoid is scaled, or a random forest averages it.
+        self._raw = objective[2] in (None, "1") and "\naverage_output\n" not in text
+        self.output = "logits" if self._raw else "probabilities"
+        names = booster.feature_name()
+        if names == [f"Column_{position}" for position in range(len(names))]:
+            self.inputs = Inputs(kind="array", shape=[len(names)], dtype="float64")
+            return
+        self.inputs = Inputs(kind="table", columns=names)
+        if booster.pandas_categorical:
+            positions = booster.params.get("categorical_feature") or []
+            if len(positions) != len(booster.pandas_categorical):
+                raise InputError(
+                    "The file does not say which columns its categories belong to. Train with every `category` "
+                    "column, and no other, as a categorical feature, or encode the categories as numbers."
+                )
+            self.categories = {
+                names[position]: known
+                for position, known in zip(sorted(positions), booster.pandas_categorical, strict=True)
+            }
+
+    def predict(self, batch: Batch) -> NDArray[Any]:
+        if isinstance(batch, pd.DataFrame):
+            # An unknown category becomes -1, which LightGBM takes as missing.
+            codes = {name: pd.Index(known).get_indexer(batch[name]) for name, known in self.categories.items()}
+            batch = batch.assign(**codes).to_numpy("float64")
+        return self._booster.predict(batch, raw_score=self._raw)
+
+
+@model_format("lightgbm", lambda upload: re.match(rb"tree\r?\nversion=", upload.head) is not None, ("lightgbm",))
+def load(path: Path, loading: Loading) -> Target:
+    return LightGbmTarget(path)

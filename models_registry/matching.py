@@ -1,0 +1,101 @@
+"""Check that an audit's models and datasets fit together, and say what they offer to the attacks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from attacks.catalogue import Need, Situation
+from models_registry.classes import Classes, match_classes
+from models_registry.feed import Feed, plan_feed
+from seepage.errors import Fault, InputError
+from seepage.schemas.datasets import Dataset
+from seepage.schemas.models import ModelVersion
+from seepage.schemas.reports import Reason
+
+# The share of an endpoint's query budget that is kept for checking that its model has not changed.
+CANARY_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Match:
+    feeds: list[dict[str, Feed]]
+    """For each version, by dataset name."""
+    classes: list[Classes]
+    """For each version."""
+    situation: Situation
+    objections: list[Reason]
+
+
+def match(versions: Sequence[ModelVersion], datasets: Sequence[tuple[str, Dataset]]) -> Match:
+    """`versions` go oldest first. Each dataset comes with the request's field that named it."""
+    first = datasets[0][1]
+    labelled = all(dataset.info.labels for _, dataset in datasets)
+    labels = [label for _, dataset in datasets if labelled for label in dataset.info.labels or ()]
+    feeds: list[dict[str, Feed]] = [{} for _ in versions]
+    classes, faults = [], []
+    for version, planned in zip(versions, feeds, strict=True):
+        for field, dataset in datasets:
+            try:
+                planned[dataset.name] = feed_for(version, dataset, first)
+            except InputError as error:
+                faults.append(Fault(field, f"'{dataset.name}' does not fit {version.ref}. {error}"))
+        try:
+            classes.append(match_classes(version.info, labels))
+        except InputError as error:
+            faults.append(Fault("model", f"{version.ref}: {error}"))
+    if not labelled and any(dataset.info.labels for _, dataset in datasets):
+        remedy = "has no labels, but another dataset has. Add `y` or name its `label` column."
+        faults += [Fault(field, f"'{data.name}' {remedy}") for field, data in datasets if not data.info.labels]
+    if faults:
+        raise InputError(*faults)
+
+    latest, feed = versions[-1].info, feeds[-1][first.name]
+    offered: dict[Need, bool] = {
+        "true-labels": labelled,
+        "images": feed.picture is not None and latest.inputs.kind != "key",
+        "features": first.info.kind != "table" or bool(feed.columns),
+        "updates": len(versions) > 1 and all(version.info.output != "labels" for version in versions),
+    }
+    situation = Situation(
+        access="labels" if latest.output == "labels" else "scores",
+        has=frozenset(need for need, present in offered.items() if present),
+        image_size=(feed.picture.height, feed.picture.width) if feed.picture else None,
+    )
+    return Match(feeds, classes, situation, list(_objections(versions, feeds, situation)))
+
+
+def feed_for(version: ModelVersion, dataset: Dataset, first: Dataset) -> Feed:
+    info = version.info
+    if dataset.info.missing_values and not info.accepts_missing:
+        raise InputError(
+            f"It has {dataset.info.missing_values:,} missing values (NaN), which the model does not accept. "
+            "Fill them in as they were for training."
+        )
+    if info.format == "predictions" and "id" not in dataset.info.roles:
+        raise InputError("Saved predictions are found by id. Give the dataset an `id` column or array.")
+    return plan_feed(info.inputs, version.spec.preprocessing, dataset.info, first.info)
+
+
+def _objections(
+    versions: Sequence[ModelVersion], feeds: Sequence[dict[str, Feed]], situation: Situation
+) -> Iterator[Reason]:
+    for version, planned in zip(versions, feeds, strict=True):
+        decodes_images = any(feed.preprocessing for feed in planned.values())
+        if decodes_images and version.spec.preprocessing is None and not version.info.verified:
+            yield Reason(
+                code="preprocessing",
+                message=f"{version.ref} declares no preprocessing, so images were only resized and scaled to "
+                "[0, 1]. Other preprocessing in training would hide a leak.",
+                remedy="Declare `preprocessing` on the model version. `{}` confirms the default.",
+            )
+    if "features" not in situation.has:
+        yield Reason(
+            code="blind-baseline",
+            message="The datasets hold no features, so nothing shows that members and non-members are alike.",
+            remedy="Include the records' feature columns, or waive this in the policy.",
+        )
+    if len(versions) > 1 and not {"updates", "true-labels"} <= situation.has:
+        yield Reason(
+            code="required",
+            message="The updates could not be audited.",
+            remedy="They need true labels, and scores from every version.",
+        )

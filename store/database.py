@@ -1,0 +1,72 @@
+"""Connections and transactions, alike on SQLite and Postgres."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url, select
+from sqlalchemy.orm import Session
+
+from store.blobs import Blobs
+from store.settings import Settings
+from store.tables import ProjectRow
+
+
+class Store:
+    def __init__(self, settings: Settings) -> None:
+        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.settings = settings
+        self.blobs = Blobs(settings.data_dir)
+        self._reader = _connect(settings)
+        self.writer = self._reader.execution_options(writes=True)
+
+    @contextmanager
+    def read(self) -> Iterator[Session]:
+        with Session(self._reader) as session:
+            yield session
+
+    @contextmanager
+    def write(self) -> Iterator[Session]:
+        with Session(self.writer, expire_on_commit=False) as session, session.begin():
+            yield session
+
+    def collect_blobs(self) -> None:
+        with self.write() as session:
+            self.blobs.collect(session)
+
+    def close(self) -> None:
+        self._reader.dispose()
+
+
+def lock_project(session: Session, project_id: int, *, shared: bool = False) -> None:
+    """Registration and deletion take this lock alone. Whatever relies on an object staying takes it shared.
+
+    It is always the first lock of a transaction. SQLite needs none, having one writer at a time.
+    """
+    project = select(ProjectRow.id).where(ProjectRow.id == project_id)
+    session.execute(project.with_for_update(read=True) if shared else project.with_for_update(key_share=True))
+
+
+def _connect(settings: Settings) -> Engine:
+    url = URL.create("sqlite", database=str(settings.data_dir / "seepage.db"))
+    if settings.database_url is not None:
+        url = make_url(settings.database_url.get_secret_value())
+    # Parameters are hidden so that no stored value reaches a log in an error's text.
+    options: dict[str, Any] = {"hide_parameters": True, "pool_size": 10, "max_overflow": 30}
+    if url.get_backend_name() != "sqlite":
+        url = url.set(drivername="postgresql+psycopg")
+        return create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 5}, **options)
+
+    engine = create_engine(url, connect_args={"timeout": 60, "isolation_level": None}, **options)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        for pragma in ("journal_mode = WAL", "foreign_keys = ON", "secure_delete = ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        # A transaction that reads before it writes fails at once if it must wait for the lock then.
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
+
+    return engine

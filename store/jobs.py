@@ -1,0 +1,161 @@
+"""Jobs as their users see them: made, shown and cancelled. `store.leases` is the workers' side."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from seepage.errors import Fault, InputError
+from seepage.schemas.jobs import Job, JobRequest, JobStatus, Plan, SetRole, Update
+from seepage.schemas.policies import Policy
+from store.datasets import find_dataset
+from store.errors import ConflictError, GoneError, NotFoundError
+from store.events import Actor, record
+from store.keys import Caller
+from store.models import find_version
+from store.policies import find_policy
+from store.tables import ArtifactRow, DatasetRow, JobInputRow, JobRow, JournalRow, VersionRow, now
+
+ACTIVE = ("queued", "running")
+RECORDS = "records"
+Found = TypeVar("Found")
+
+
+@dataclass(frozen=True)
+class NamedSet:
+    field: str
+    """Where the request names it."""
+    role: SetRole | None
+    """None for a dataset that is only asked about for a snapshot."""
+    row: DatasetRow
+
+
+@dataclass(frozen=True)
+class JobInputs:
+    request: JobRequest
+    """With exact versions, and the policy written out."""
+    policy: Policy
+    versions: list[VersionRow]
+    """Oldest first."""
+    sets: list[NamedSet]
+    """Members, added records, non-members, and then the snapshot's datasets."""
+
+
+def resolve(session: Session, project_id: int, request: JobRequest) -> JobInputs:
+    """Look up every name in a request, and report all the unknown ones together."""
+    faults: list[Fault] = []
+
+    def find(finder: Callable[[Session, int, str], Found], field: str, name: str) -> Any:
+        try:
+            return finder(session, project_id, name)
+        except NotFoundError as error:
+            return faults.append(Fault(field, str(error)))
+
+    updates = list(enumerate(request.updates))
+    versions = [find(find_version, f"updates.{index}.previous", update.previous) for index, update in updates]
+    versions.append(find(find_version, "model", request.model))
+    names: list[tuple[str, SetRole | None, str]] = [("members", "member", request.members)] if request.members else []
+    names += [(f"updates.{index}.added", "added", update.added) for index, update in updates]
+    names.append(("non_members", "non_member", request.non_members))
+    names += [("snapshot.datasets", None, name) for name in (request.snapshot.datasets if request.snapshot else ())]
+    sets = [NamedSet(field, role, find(find_dataset, field, name)) for field, role, name in names]
+    named = find(find_policy, "policy", request.policy) if isinstance(request.policy, str) else None
+    if faults:
+        raise InputError(*faults)
+    policy = named.policy if isinstance(request.policy, str) and named else Policy.model_validate(request.policy)
+    exact = {
+        "model": versions[-1].ref,
+        "updates": [Update(previous=versions[index].ref, added=update.added) for index, update in updates],
+        "policy": policy,
+    }
+    return JobInputs(request.model_copy(update=exact), policy, versions, sets)
+
+
+def _digest(request: JobRequest) -> str:
+    return hashlib.sha256(request.model_dump_json().encode()).hexdigest()
+
+
+def replayed_job(session: Session, caller: Caller, idempotency_key: str | None, request: JobRequest) -> JobRow | None:
+    """The job that this caller already made under this key."""
+    if idempotency_key is None:
+        return None
+    row = session.scalar(
+        select(JobRow).where(JobRow.key_id == caller.key_id, JobRow.idempotency_key == idempotency_key)
+    )
+    if row is not None and row.request_digest != _digest(request):
+        raise InputError(Fault("Idempotency-Key", "It was used for a different request. Use a new key for each job."))
+    return row
+
+
+def create_job(
+    session: Session,
+    caller: Caller,
+    asked: JobRequest,
+    inputs: JobInputs,
+    plan: Plan,
+    *,
+    idempotency_key: str | None,
+    wants_gpu: bool,
+) -> JobRow:
+    row = JobRow(
+        project_id=caller.project_id,
+        key_id=caller.key_id,
+        idempotency_key=idempotency_key,
+        request_digest=_digest(asked),
+        request=inputs.request.model_dump(mode="json"),
+        plan=plan.model_dump(mode="json"),
+        wants_gpu=wants_gpu,
+    )
+    session.add(row)
+    session.flush()
+    session.add_all(JobInputRow(job_id=row.id, version_id=version.id) for version in inputs.versions)
+    session.add_all(JobInputRow(job_id=row.id, dataset_id=named.row.id) for named in inputs.sets)
+    record(session, caller, "job.submitted", f"jobs/{row.public_id}", request=row.request)
+    return row
+
+
+def show_job(row: JobRow) -> Job:
+    copied = {field: getattr(row, field) for field in Job.model_fields.keys() - {"id", "attempts"}}
+    return Job(id=row.public_id, attempts=row.attempt, **copied)
+
+
+def find_job(session: Session, project_id: int, public_id: str, *, lock: bool = False) -> JobRow:
+    job = select(JobRow).where(JobRow.project_id == project_id, JobRow.public_id == public_id)
+    if (row := session.scalar(job.with_for_update() if lock else job)) is None:
+        raise NotFoundError(f"There is no job '{public_id}'. List them at /v1/jobs.")
+    return row
+
+
+def find_finished(session: Session, project_id: int, public_id: str) -> JobRow:
+    """A job that has a result."""
+    row = find_job(session, project_id, public_id)
+    if row.purged_at is not None:
+        raise GoneError("The result was removed when one of the job's inputs was deleted. Its events remain.")
+    if row.status in ACTIVE:
+        raise ConflictError(f"The job is {row.status}. Wait for it with /v1/jobs/{public_id}?wait=60.")
+    if row.status != "succeeded":
+        raise ConflictError(f"The job has no result: its status is {row.status}. {row.error or 'Submit it again.'}")
+    return row
+
+
+def records_blob(session: Session, row: JobRow) -> str:
+    return session.get_one(ArtifactRow, (row.id, RECORDS)).sha256
+
+
+def end_job(session: Session, actor: Actor, row: JobRow, status: JobStatus, **details: Any) -> None:
+    """The row must be locked. A worker that still runs the job stops at its next heartbeat."""
+    row.status, row.finished_at, row.lease_until = status, now(), None
+    session.execute(delete(JournalRow).where(JournalRow.job_id == row.id))
+    record(session, actor, f"job.{status}", f"jobs/{row.public_id}", **details)
+
+
+def cancel_job(session: Session, actor: Actor, public_id: str) -> JobRow:
+    row = find_job(session, actor.project_id, public_id, lock=True)
+    if row.status in ACTIVE:
+        end_job(session, actor, row, "cancelled")
+    elif row.status != "cancelled":
+        raise ConflictError(f"The job has already {row.status}, so there is nothing to cancel.")
+    return row

@@ -1,0 +1,156 @@
+"""A job's plan, made from what registration recorded. It is the dry run, and the check at submission."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from attacks.planning import choose_attacks, extra_queries, foreseen_objections
+from attacks.pool import rare_quota
+from models_registry.matching import CANARY_SHARE, match
+from seepage.errors import Fault, InputError
+from seepage.schemas.datasets import Dataset
+from seepage.schemas.jobs import AttackChoice, JobRequest, Omission, Plan, PlannedSet, SetRole, Transfer
+from seepage.schemas.models import ModelVersion
+from seepage.schemas.policies import Policy
+
+DEFAULT_RECORDS = 50_000
+# The default sample shrinks so that a set's log-probabilities hold at most this many values.
+DEFAULT_VALUES = 10_000_000
+GPU_FORMATS = {"pt2", "huggingface", "safetensors"}
+
+
+@dataclass(frozen=True)
+class PlannedData:
+    field: str
+    role: SetRole | None
+    dataset: Dataset
+
+    def sampled(self, limit: int) -> int:
+        info = self.dataset.info
+        if self.role is None or info.records <= limit:
+            return info.records
+        counts = np.array(list((info.labels or {"": info.records}).values()))
+        return limit + int((rare_quota(counts, limit) - counts * limit / info.records).clip(min=0).sum())
+
+    def independent(self, limit: int) -> int:
+        info = self.dataset.info
+        return min(info.records, limit, info.subjects or limit)
+
+
+def versions_asked(roles: Sequence[SetRole | None]) -> list[set[int]]:
+    """For each set, the versions that answer for it."""
+    latest = roles.count("added")
+    asked: list[set[int]] = []
+    for position, role in enumerate(roles):
+        update = roles[:position].count("added")
+        around = {update, update + 1} | (set() if "member" in roles else {latest})
+        asked.append(around if role == "added" else set(range(latest + 1)) if role == "non_member" else {latest})
+    return asked
+
+
+def wants_gpu(versions: Sequence[ModelVersion]) -> bool:
+    return any(version.info.format in GPU_FORMATS for version in versions)
+
+
+def make_plan(
+    request: JobRequest, policy: Policy, versions: Sequence[ModelVersion], sets: Sequence[PlannedData]
+) -> Plan:
+    _refuse_repeats(request, versions, sets)
+    matched = match(versions, [(data.field, data.dataset) for data in sets])
+    attacks, skipped = choose_attacks(request.attacks, matched.situation, policy)
+    skipped.append(Omission(name="attacks on weights", reason="Seepage attacks a model only through its outputs."))
+    if request.members is None:
+        skipped.append(Omission(name="earlier training records", reason="The job named no `members`."))
+
+    limit = request.max_records or min(DEFAULT_RECORDS, max(DEFAULT_VALUES // len(matched.classes[-1].names), 5000))
+    while over := _over_budget(versions, _queries(sets, attacks, len(versions), limit)):
+        if limit <= 10:
+            raise InputError(
+                Fault(
+                    "model",
+                    f"The query budget of {over} is too small for any audit of these datasets. Raise it.",
+                )
+            )
+        limit = int(limit * 0.95)
+    queries = _queries(sets, attacks, len(versions), limit)
+
+    sizes: dict[SetRole, float] = {}
+    for data in sets:
+        if data.role is not None:
+            sizes[data.role] = sizes.get(data.role, 0) + data.independent(limit)
+    objections = [*matched.objections, *foreseen_objections(attacks, sizes, policy)]
+    obstacles = [
+        f"{reason.message} {reason.remedy}".strip() for reason in objections if reason.code not in policy.waivers
+    ]
+    return Plan(
+        attacks=attacks,
+        skipped=skipped,
+        sets=[
+            PlannedSet(
+                role=data.role,
+                dataset=data.dataset.name,
+                records=data.dataset.info.records,
+                sampled=data.sampled(limit),
+            )
+            for data in sets
+            if data.role is not None
+        ],
+        max_records=limit,
+        queries=sum(total for _, total in queries),
+        estimated_seconds=round(
+            sum(total * version.info.seconds_per_record for version, (_, total) in zip(versions, queries, strict=True)),
+            1,
+        ),
+        transfers=[
+            Transfer(url=str(version.spec.endpoint.url), records=records, queries=total)
+            for version, (records, total) in zip(versions, queries, strict=True)
+            if version.spec.endpoint
+        ],
+        pass_reachable=not obstacles,
+        obstacles=obstacles,
+    )
+
+
+def _refuse_repeats(request: JobRequest, versions: Sequence[ModelVersion], sets: Sequence[PlannedData]) -> None:
+    outside = next(data.dataset for data in sets if data.role == "non_member")
+    faults = [
+        Fault(data.field, "It is the same file as the non-members. Use non-members that the model never saw.")
+        for data in sets
+        if data.role in ("member", "added") and data.dataset.sha256 == outside.sha256
+    ]
+    identities = [(version.sha256, version.spec.endpoint and version.spec.endpoint.url) for version in versions]
+    faults += [
+        Fault(
+            f"updates.{index}.previous",
+            "It is the same model as the one after the update. Name the earlier version, or a snapshot.",
+        )
+        for index in range(len(versions) - 1)
+        if identities[index] == identities[index + 1]
+    ]
+    if request.snapshot and versions[-1].spec.endpoint is None:
+        faults.append(Fault("snapshot", "Only an endpoint needs one. A registered file never changes."))
+    if faults:
+        raise InputError(*faults)
+
+
+def _queries(
+    sets: Sequence[PlannedData], attacks: Sequence[AttackChoice], versions: int, limit: int
+) -> list[tuple[int, int]]:
+    """For each version: the records that it is asked about, and the queries, which include altered copies."""
+    roles = [data.role for data in sets]
+    records = [0] * versions
+    altered = 0
+    for data, asked in zip(sets, versions_asked(roles), strict=True):
+        for version in asked:
+            records[version] += data.sampled(limit)
+        if data.role is not None and not (data.role == "added" and "member" in roles):
+            altered += sum(extra_queries(attack, data.sampled(limit)) for attack in attacks)
+    return [(count, count + (altered if version == versions - 1 else 0)) for version, count in enumerate(records)]
+
+
+def _over_budget(versions: Sequence[ModelVersion], queries: Sequence[tuple[int, int]]) -> str | None:
+    for version, (_, total) in zip(versions, queries, strict=True):
+        if version.spec.endpoint and total > version.spec.endpoint.query_budget * (1 - CANARY_SHARE):
+            return version.ref
+    return None

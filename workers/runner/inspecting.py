@@ -1,0 +1,71 @@
+"""What the runner does at registration: read a dataset whole, or probe a model."""
+
+import numpy as np
+
+from models_registry.data.opening import open_records
+from models_registry.data.records import Batch, Records
+from models_registry.endpoints.journal import Journal
+from models_registry.endpoints.target import EndpointTarget
+from models_registry.examples import RECORDS, typical_rows
+from models_registry.feed import plan_feed
+from models_registry.loading import load_target
+from models_registry.preparing import prepare
+from models_registry.probe import Proof, probe
+from models_registry.target import Loading, StoredAnswers, Target
+from seepage.errors import Fault, InputError, blaming, explaining
+from seepage.schemas.datasets import DatasetInfo
+from seepage.schemas.models import ModelInfo
+from workers.runner.protocol import InspectDataset, InspectModel, ModelSource
+
+
+def open_model(
+    source: ModelSource,
+    device: str,
+    known: ModelInfo | DatasetInfo | None = None,
+    journal: Journal | None = None,
+) -> Target:
+    """`known` tells an endpoint what it takes: its own registration, or else a sample of data."""
+    if source.spec.endpoint is not None:
+        assert source.relay is not None
+        credentials = source.credentials
+        return EndpointTarget(source.spec, source.relay, credentials.headers, credentials.query, known, journal)
+    assert source.path is not None
+    architecture = open_model(source.architecture, device) if source.architecture else None
+    return load_target(source.path, Loading(source.spec, device, architecture))
+
+
+def inspect_dataset(task: InspectDataset) -> DatasetInfo:
+    with blaming("file"), explaining("The file cannot be read", "Save it again and upload the whole file."):
+        return open_records(task.path, task.spec).describe()
+
+
+def inspect_model(task: InspectModel) -> ModelInfo:
+    spec = task.source.spec
+    with blaming("endpoint" if spec.endpoint else "file"):
+        target = open_model(task.source, "cpu", task.sample.dataset.info if task.sample else None)
+        if isinstance(target, StoredAnswers) or task.sample is None:
+            return probe(target, spec)
+
+        info = task.sample.dataset.info
+        with blaming("sample"):
+            feed = plan_feed(target.inputs, spec.preprocessing, info, info)
+            records = open_records(task.sample.path, task.sample.dataset.spec)
+        if feed.shape is not None:
+            target.example_shape = feed.shape
+        proof = None
+        if task.predictions is not None:
+            if len(task.predictions) > len(records):
+                raise InputError(Fault("predictions", f"There are more than the sample's {len(records)} records."))
+            proof = Proof(prepare(_first(records, len(task.predictions)), feed, target), task.predictions)
+        # Made-up records serve for every kind but a table, whose cells must be ones that the model knows.
+        trial = (
+            prepare(typical_rows(_first(records, 1000), RECORDS), feed, target)
+            if feed.columns and target.inputs.kind != "text"
+            else None
+        )
+        return probe(target, spec, trial, proof)
+
+
+def _first(records: Records, count: int) -> Batch:
+    batches = list(records.batches(np.arange(min(count, len(records))), count))
+    return batches[0] if len(batches) == 1 else [record for batch in batches for record in batch]

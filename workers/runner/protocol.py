@@ -1,0 +1,140 @@
+"""What the service and a runner say to each other. It is JSON, since the runner is not trusted."""
+
+import traceback
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+from seepage.schemas.datasets import Dataset, DatasetSpec
+from seepage.schemas.jobs import JobRequest, Plan, Progress, SetRole
+from seepage.schemas.models import ModelInfo, ModelSpec, ModelVersion
+from seepage.schemas.policies import Policy
+from seepage.schemas.reports import Report
+
+MOST_MESSAGE_BYTES = 2**28
+# The size to which a request for a runner is padded.
+REQUEST_BYTES = 1024
+# Files in the runner's folder.
+RECORDS_FILE, SNAPSHOT_FILE, JOURNAL_FILE = "records.csv", "snapshot.npz", "journal.jsonl"
+
+
+class Credentials(BaseModel):
+    headers: dict[str, str] = {}
+    query: str = ""
+
+
+class ModelSource(BaseModel):
+    spec: ModelSpec
+    path: Path | None = None
+    architecture: "ModelSource | None" = None
+    credentials: Credentials = Credentials()
+    relay: Path | None = None
+    """The socket that leads to the endpoint. The runner has no other way out."""
+
+
+class DataSource(BaseModel):
+    dataset: Dataset
+    path: Path
+
+
+class Describe(BaseModel):
+    kind: Literal["describe"] = "describe"
+
+
+class InspectDataset(BaseModel):
+    kind: Literal["dataset"] = "dataset"
+    path: Path
+    spec: DatasetSpec
+
+
+class InspectModel(BaseModel):
+    kind: Literal["model"] = "model"
+    source: ModelSource
+    sample: DataSource | None
+    predictions: list[Any] | None
+
+
+class AuditedModel(BaseModel):
+    version: ModelVersion
+    source: ModelSource
+
+
+class AuditedSet(DataSource):
+    role: SetRole | None
+    """None for a dataset that is only asked about for a snapshot."""
+
+
+class Audit(BaseModel):
+    kind: Literal["audit"] = "audit"
+    job: str
+    request: JobRequest
+    policy: Policy
+    plan: Plan
+    device: str
+    models: list[AuditedModel]
+    sets: list[AuditedSet]
+
+
+Task = Describe | InspectDataset | InspectModel | Audit
+
+
+class Order(BaseModel):
+    task: Annotated[Task, Field(discriminator="kind")]
+    folder: Path
+    memory_mb: int
+
+
+def model_sources(task: Task) -> list[ModelSource]:
+    sources = [task.source] if isinstance(task, InspectModel) else []
+    sources += [model.source for model in task.models] if isinstance(task, Audit) else []
+    for source in sources:
+        sources += [source.architecture] if source.architecture else []
+    return sources
+
+
+def input_files(task: Task) -> list[Path]:
+    files = [source.path for source in model_sources(task) if source.path]
+    if isinstance(task, InspectDataset):
+        files.append(task.path)
+    if isinstance(task, InspectModel) and task.sample:
+        files.append(task.sample.path)
+    return files + ([data.path for data in task.sets] if isinstance(task, Audit) else [])
+
+
+class Abilities(BaseModel):
+    """The answer to `Describe`."""
+
+    cuda: bool
+    protections: dict[str, bool]
+
+
+class Audited(BaseModel):
+    """The answer to `Audit`."""
+
+    report: Report
+    snapshot: ModelInfo | None = None
+
+
+class Message(BaseModel):
+    """From the runner. One field is set."""
+
+    progress: Progress | None = None
+    fetch: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
+    """Put the cached signal of this hash in my folder, if there is one, and then reply."""
+    keep: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
+    """Cache the file of this name in my folder."""
+    journal: str | None = None
+    result: Any = None
+    refusal: list[tuple[str, str]] | None = None
+    crash: str | None = None
+    trace: str = ""
+    """With `crash`: its type and place, which are safe to log."""
+
+
+def trace_of(error: BaseException) -> str:
+    """An error without its text, which may quote a record."""
+    frames = traceback.extract_tb(error.__traceback__)[-6:]
+    return " < ".join(
+        [type(error).__name__, *(f"{Path(frame.filename).name}:{frame.lineno}" for frame in reversed(frames))]
+    )

@@ -1,0 +1,30 @@
+"""From stored rows to what the planner and the runner are told about them."""
+
+from seepage.schemas.jobs import Plan
+from store.credentials import decrypt
+from store.database import Store
+from store.datasets import show_dataset
+from store.jobs import JobInputs
+from store.models import show_version
+from store.tables import DatasetRow, VersionRow
+from workers.planning import PlannedData, make_plan
+from workers.runner.protocol import Credentials, DataSource, ModelSource
+
+
+def model_source(store: Store, row: VersionRow) -> ModelSource:
+    sealed = row.credentials
+    return ModelSource(
+        spec=row.spec,
+        path=store.blobs.path(row.model.project_id, row.sha256) if row.sha256 else None,
+        architecture=row.architecture and model_source(store, row.architecture),
+        credentials=Credentials.model_validate_json(decrypt(store.settings, sealed) if sealed else "{}"),
+    )
+
+
+def data_source(store: Store, row: DatasetRow) -> DataSource:
+    return DataSource(dataset=show_dataset(row), path=store.blobs.path(row.project_id, row.sha256))
+
+
+def plan_job(inputs: JobInputs) -> Plan:
+    sets = [PlannedData(named.field, named.role, show_dataset(named.row)) for named in inputs.sets]
+    return make_plan(inputs.request, inputs.policy, [show_version(row) for row in inputs.versions], sets)

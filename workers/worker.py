@@ -1,0 +1,111 @@
+"""A worker: a Celery consumer and a sweeper, in threads of the API's process or of its own."""
+
+import secrets
+import socket
+import threading
+from typing import Any, Self
+
+import structlog
+from celery import Celery
+
+from store import leases, presence
+from store.database import Store
+from workers.attempt import Attempt
+from workers.broker import RUN_JOB, send_job
+from workers.device import choose_device
+from workers.launcher import Launcher
+from workers.runner.protocol import Abilities, Describe, trace_of
+
+SWEEP_SECONDS = 1
+
+log = structlog.get_logger()
+
+
+class Worker:
+    def __init__(self, store: Store, launcher: Launcher, app: Celery) -> None:
+        self._store, self._launcher, self._app = store, launcher, app
+        self._name = f"{socket.gethostname()}-{secrets.token_hex(3)}"
+        self._stopping = threading.Event()
+        self._busy = 0
+        self._changed = threading.Condition()
+
+    def __enter__(self) -> Self:
+        with self._store.blobs.scratch() as scratch:
+            abilities = Abilities.model_validate(self._launcher.ask(Describe(), scratch))
+        self._protections = abilities.protections
+        self._device, self._queue = choose_device(self._store.settings, has_cuda=abilities.cuda)
+
+        def run_job(job: str) -> None:
+            self._run_job(job)
+
+        self._app.task(run_job, name=RUN_JOB, shared=False)
+        # The pool's threads look the task up in Celery's default app.
+        self._app.set_default()
+        # Threads suffice, since the work itself happens in runners.
+        controller: Any = self._app.WorkController(
+            hostname=f"seepage@{self._name}",
+            pool_cls="threads",
+            concurrency=self._store.settings.concurrency,
+            queues=[self._queue],
+            without_heartbeat=True,
+            without_mingle=True,
+            without_gossip=True,
+        )
+        self._sweep()
+        self._consumer = threading.Thread(target=controller.start, daemon=True)
+        self._sweeper = threading.Thread(target=self._sweep_forever, daemon=True)
+        self._consumer.start()
+        self._sweeper.start()
+        log.info("worker ready", worker=self._name, device=self._device, queue=self._queue, **self._protections)
+        return self
+
+    @property
+    def alive(self) -> bool:
+        return self._consumer.is_alive()
+
+    def __exit__(self, *_: object) -> None:
+        """Hand running jobs back to the queue."""
+        with self._changed:
+            self._stopping.set()
+            self._changed.wait_for(lambda: self._busy == 0, timeout=20)
+        self._sweeper.join()
+        with self._store.write() as session:
+            presence.withdraw(session, self._name)
+
+    def _run_job(self, job: str) -> None:
+        with self._changed:
+            if self._stopping.is_set():
+                return
+            self._busy += 1
+        try:
+            with self._store.write() as session:
+                lease = leases.claim(session, self._store.settings, job, self._name)
+            if lease is not None:
+                log.info("attempt started", job=job, attempt=lease.attempt)
+                Attempt(self._store, self._launcher, lease, self._device, self._stopping).run()
+                log.info("attempt ended", job=job, attempt=lease.attempt)
+        except Exception as error:  # Celery would log the error's text.
+            log.error("attempt abandoned", job=job, trace=trace_of(error))
+        finally:
+            with self._changed:
+                self._busy -= 1
+                self._changed.notify_all()
+
+    def _sweep_forever(self) -> None:
+        while not self._stopping.wait(SWEEP_SECONDS) and self.alive:
+            try:
+                self._sweep()
+            except Exception as error:  # The database may be back by the next round.
+                log.warning("sweep failed", trace=trace_of(error))
+
+    def _sweep(self) -> None:
+        """Only a worker with a free slot sends jobs again, so a long backlog is not sent over and over."""
+        store, settings = self._store, self._store.settings
+        with store.write() as session:
+            presence.announce(session, self._name, self._queue, self._protections)
+            leases.reclaim_expired(session, settings)
+            overdue = presence.take_overdue(session, settings, self._queue, max(settings.concurrency - self._busy, 0))
+        for job in overdue:
+            send_job(self._app, job, self._queue)
+        store.collect_blobs()
+        store.blobs.sweep_scratch()
