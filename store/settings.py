@@ -23,6 +23,7 @@ class Settings(BaseSettings):
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
     concurrency: PositiveInt = 1
+    heartbeat_file: Path | None = None
     lease_seconds: float = Field(30, ge=3)
     max_attempts: PositiveInt = 3
     job_seconds: PositiveFloat = 24 * 3600

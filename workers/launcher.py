@@ -33,7 +33,13 @@ INHERITED = (
     "OPENBLAS_",
     "SSL_CERT_",
 )
-OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
+FIXED = {
+    "HF_HUB_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    # Even joblib's threads need shared memory, which the runner may not touch.
+    "JOBLIB_MULTIPROCESSING": "0",
+}
 MOST_AT_ONCE = 1000
 
 log = structlog.get_logger()
@@ -144,7 +150,7 @@ class Launcher:
             self._zygote = subprocess.Popen(
                 # -P keeps the working directory, and any `attacks` folder in it, off the import path.
                 [sys.executable, "-P", "-m", "workers.runner.zygote", str(theirs.fileno())],
-                env={name: value for name, value in os.environ.items() if name.startswith(INHERITED)} | OFFLINE,
+                env={name: value for name, value in os.environ.items() if name.startswith(INHERITED)} | FIXED,
                 pass_fds=[theirs.fileno()],
                 cwd="/",
                 stdin=subprocess.DEVNULL,

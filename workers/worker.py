@@ -109,3 +109,5 @@ class Worker:
             send_job(self._app, job, self._queue)
         store.collect_blobs()
         store.blobs.sweep_scratch()
+        if settings.heartbeat_file is not None:
+            settings.heartbeat_file.touch()

@@ -41,10 +41,10 @@ class Client:
             raise SeepageError(
                 "The service's http(s) URL and a key are needed. Set SEEPAGE_SERVER and SEEPAGE_API_KEY."
             )
-        self.url, self._reached = url.rstrip("/"), False
+        self.url, self.key, self._reached = url.rstrip("/"), key.strip(), False
         self.http = httpx.Client(
             base_url=f"{self.url}/v1",
-            headers={"Authorization": f"Bearer {key.strip()}"},
+            headers={"Authorization": f"Bearer {self.key}"},
             # Registration answers only when the whole file has been read.
             timeout=httpx.Timeout(None, connect=10),
             # Records bound for this machine must not go through a proxy.

@@ -1,12 +1,13 @@
 """scikit-learn classifiers and pipelines in skops files, loaded with a fixed list of trusted types."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import joblib
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 from sklearn.compose import ColumnTransformer
@@ -15,7 +16,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from models_registry.data.records import Batch
-from models_registry.examples import TEXTS
+from models_registry.examples import TEXTS, take
 from models_registry.extras import require
 from models_registry.loading import model_format
 from models_registry.names import as_text
@@ -48,6 +49,7 @@ TRUSTED = frozenset(
     sklearn.utils.validation.check_array
     """.split()  # noqa: SIM905
 )
+LEAST_SHARE = 1024
 VECTORIZERS = (CountVectorizer, HashingVectorizer)
 
 
@@ -83,9 +85,12 @@ class SklearnTarget(Target):
     def predict(self, batch: Batch) -> NDArray[Any]:
         if isinstance(batch, pd.DataFrame) and not self._named:
             batch = batch.to_numpy(object)
-        # Threads, whatever the model was saved with: the runner may not start processes.
-        with joblib.parallel_config(backend="threading"):
-            return np.asarray(self._answer(batch))
+        # A forest predicts on one core here, so each core takes a share of the rows.
+        threads = torch.get_num_threads() if hasattr(_steps(self._model)[-1], "estimators_") else 1
+        share = max(-(-len(batch) // threads), LEAST_SHARE)
+        with ThreadPoolExecutor(threads) as pool:
+            parts = (take(batch, slice(start, start + share)) for start in range(0, len(batch), share))
+            return np.concatenate(list(pool.map(self._answer, parts)))
 
 
 def _steps(model: Any) -> list[Any]:

@@ -59,12 +59,8 @@ def confine(*, folder: Path, files: Sequence[Path], sockets: Sequence[Path], mem
 
 def _program_files() -> list[Path]:
     """Libraries and our own packages, but not the checkout around them, which may hold data or secrets."""
-    python = [
-        sysconfig.get_path("stdlib"),
-        *site.getsitepackages(),
-        site.getusersitepackages(),
-        f"{sys.base_prefix}/lib",
-    ]
+    libraries = [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
+    python = [sysconfig.get_path("stdlib"), f"{sys.base_prefix}/lib", *libraries]
     ours = [location for name in _OWN_PACKAGES for location in sys.modules[name].__path__]
     named = [os.environ.get(name, "") for name in ("LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR")]
     return [Path(path) for path in (*python, *ours, *_SYSTEM.split(), *":".join(named).split(":")) if path]
