@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from attacks.arrays import Floats
+from attacks.arrays import Floats, margin
 from attacks.evidence import SUMMARY_COLUMNS, Evidence
 from attacks.grading.roc import Roc
 from attacks.kernel import Scaler, feature_chunks, features_of, regress
@@ -18,26 +18,33 @@ COMPONENTS = 24
 
 
 def blind_scores(evidence: Evidence) -> Floats:
-    """Cross-fitted scores from the stronger of two learners.
+    """Cross-fitted scores from the strongest of three learners.
 
-    The kernel sees a faint difference spread over many features, and trees see a sharp one in a few. Picking
-    by the graded AUC can only overstate a shift, which never helps a model to pass.
+    The kernel sees a faint difference spread over many features, and trees see a sharp one in a few. The third is
+    how easy a record is for a classifier of our own, since a set that is easier is what fakes or hides a leak.
+    Picking by the graded AUC can only overstate a shift, which never helps a model to pass.
     """
     pool = evidence.pool
-    candidates = (_kernel_scores(evidence), _tree_scores(evidence))
+    membership, ease = _kernel_scores(evidence)
+    candidates = (membership, _tree_scores(evidence, ease), ease, -ease)
     return max(candidates, key=lambda scores: Roc.of(scores[pool.core], pool.member[pool.core]).auc().value)
 
 
-def _kernel_scores(evidence: Evidence) -> Floats:
+def _kernel_scores(evidence: Evidence) -> tuple[Floats, Floats]:
+    """One regression, on as many members as non-members, predicts both the side and the class."""
     pool = evidence.pool
     sides = [pool.anchors(side & pool.core, ANCHORS_A_SIDE, evidence.seed) for side in (pool.member, ~pool.member)]
     anchors = np.concatenate(sides)
-    return regress(evidence, anchors, pool.member[anchors, None].astype(np.float64), ridge=3.0)[:, 0]
+    one_hot = pool.label[anchors, None] == np.arange(pool.label.max() + 1)
+    predicted = regress(evidence, anchors, np.column_stack([pool.member[anchors], one_hot]).astype(float), ridge=1.0)
+    # Scaled up, the classes' scores act as logits, whose margin is nearly the lead over the runner-up.
+    ease = margin(10 * predicted[:, 1:], pool.label) if one_hot.shape[1] > 1 else np.zeros(len(pool))
+    return predicted[:, 0], ease
 
 
-def _tree_scores(evidence: Evidence) -> Floats:
+def _tree_scores(evidence: Evidence, ease: Floats) -> Floats:
     pool = evidence.pool
-    columns = np.column_stack([_narrow_features(evidence), pool.label])
+    columns = np.column_stack([_narrow_features(evidence), pool.label, ease])
     half, scores = pool.halves(evidence.seed), np.zeros(len(pool))
     for graded in (half, ~half):
         known = ~graded & pool.core

@@ -16,6 +16,8 @@ from seepage.schemas.policies import Limits
 from seepage.schemas.reports import Reason
 
 SHIFT_AUC = 0.55
+# The blind baseline learns from few records, so an innocent model can see a shift a little better than it does.
+LEAD_OVER_BLIND = 0.05
 METRIC_NAMES = {"auc": "AUC", "tpr_at_1pct_fpr": "TPR at 1% FPR", "tpr_at_01pct_fpr": "TPR at 0.1% FPR"}
 
 
@@ -65,7 +67,7 @@ def find_leaks(graded: Sequence[Graded], limits: Limits) -> list[Reason]:
             f"{entry.attack.name} reaches {METRIC_NAMES[metric]} {value:.3f} {part.place}: "
             f"at least {low:.3f}, against a limit of {limit:g}."
         )
-        if _explained_by_shift(entry, part, roc, metric, alpha):
+        if _explained_by_shift(entry, part, roc, alpha):
             code, message = (
                 "confounded",
                 f"{message} It does not beat the blind baseline, so a shift may explain it.",
@@ -79,23 +81,15 @@ def find_leaks(graded: Sequence[Graded], limits: Limits) -> list[Reason]:
     return [reason for *_, reason in sorted(found, key=lambda item: item[:2])]
 
 
-def _explained_by_shift(entry: Graded, part: Slice, roc: Roc, metric: str, alpha: float) -> bool:
+def _explained_by_shift(entry: Graded, part: Slice, roc: Roc, alpha: float) -> bool:
+    """Whether there is a shift, and DeLong's paired test leaves the attack no clear lead over the blind baseline."""
     if entry.blind is None or not (is_shifted(entry.blind, entry.slices[0]) or is_shifted(entry.blind, part)):
         return False
     blind_roc = part.roc(entry.blind, CROSS_FIT_INFLATION)
-    attack, blind = entry.scores[part.index], entry.blind[part.index]
     members, non_members = blind_roc.worth
-    if metric == "auc":
-        # DeLong's paired test.
-        gain = _placements(roc, attack, part) - _placements(blind_roc, blind, part)
-        variance = gain[part.member].var() / members + gain[~part.member].var() / non_members
-        return bool(gain[part.member].mean() <= -special.ndtri(alpha) * np.sqrt(variance) + 1e-12)
-    # McNemar's test on the members, giving the blind baseline the benefit of the doubt on both thresholds.
-    strict, lax = blind_roc.plausible_fpr(LIMITED_RATES[metric], ALPHA)
-    caught = attack[part.member] >= roc.thresholds[roc.last_within(strict)]
-    caught_blind = blind[part.member] >= blind_roc.thresholds[blind_roc.last_within(lax)]
-    wins, losses = (caught & ~caught_blind).mean() * members, (caught_blind & ~caught).mean() * members
-    return bool(wins == 0 or special.betainc(wins, losses + 1, 0.5) > alpha)
+    gain = _placements(roc, entry.scores[part.index], part) - _placements(blind_roc, entry.blind[part.index], part)
+    variance = gain[part.member].var() / members + gain[~part.member].var() / non_members
+    return bool(gain[part.member].mean() + special.ndtri(alpha) * np.sqrt(variance) <= LEAD_OVER_BLIND)
 
 
 def _placements(roc: Roc, scores: Floats, part: Slice) -> Floats:

@@ -122,16 +122,13 @@ class Roc:
         """The index of the last point whose FPR is at most `fpr`."""
         return max(int(np.searchsorted(self.fpr, fpr + 1e-12, side="right")) - 1, 0)
 
-    def plausible_fpr(self, fpr: float, alpha: float) -> tuple[float, float]:
-        return _plausible_rates(fpr, max(int(self.worth[1]), 1), alpha)
-
     def tpr_at(self, fpr: float, alpha: float = ALPHA) -> Bounds:
         """The best TPR at an FPR of at most `fpr`.
 
         Half of `alpha` bounds the threshold, and half the rate at that threshold. The upper bound follows the
         curve through a tie, as an attacker who breaks ties by coin can.
         """
-        strict, lax = self.plausible_fpr(fpr, alpha / 2)
+        strict, lax = _plausible_rates(fpr, max(int(self.worth[1]), 1), alpha / 2)
         at_least = self.tpr[self.last_within(strict)] if strict >= 0 else 0.0
         corner = self.last_within(lax)
         at_most = np.interp(lax, self.fpr[corner : corner + 2], self.tpr[corner : corner + 2])

@@ -171,7 +171,9 @@ def _parse(path: Path, layout: _Layout, verbatim: set[str], decimal: str) -> pa.
             table = pyarrow.csv.read_csv(
                 file,
                 pyarrow.csv.ReadOptions(column_names=layout.names, block_size=2**24),
-                pyarrow.csv.ParseOptions(layout.separator, newlines_in_values=True, invalid_row_handler=on_ragged),
+                pyarrow.csv.ParseOptions(
+                    delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=on_ragged
+                ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(verbatim, pa.string()),
                     null_values=NULLS,

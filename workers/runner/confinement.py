@@ -4,7 +4,6 @@ import ctypes
 import os
 import resource
 import signal
-import site
 import struct
 import sys
 import sysconfig

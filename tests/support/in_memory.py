@@ -1,0 +1,51 @@
+"""Run the science on bare arrays."""
+
+import numpy as np
+import torch
+
+from attacks.arrays import log_softmax
+from attacks.audit import Brief, run_audit
+from attacks.catalogue import Situation
+from attacks.evidence import SUMMARY_COLUMNS
+from attacks.planning import choose_attacks
+from attacks.pool import RecordSet, select
+from seepage.schemas.jobs import AttackChoice
+from seepage.schemas.policies import Policy
+
+
+class ArraySignals:
+    """Each version is a function from a batch of `x` to logits."""
+
+    device = "cpu"
+
+    def __init__(self, versions, x):
+        self.versions, self.x = versions, x
+
+    def log_probs(self, version, positions, views=(None,)):
+        batch = torch.as_tensor(self.x[positions])
+        with torch.no_grad():
+            return [log_softmax(np.asarray(self.versions[version](view(batch) if view else batch))) for view in views]
+
+    def features(self, positions):
+        flat = self.x[positions].reshape(len(positions), -1).astype(np.float32)
+        return np.pad(flat, ((0, 0), (SUMMARY_COLUMNS, 0)))
+
+
+def record_set(role, x, y, **more):
+    prints = np.array([hash(row.tobytes()) for row in x]).astype(np.uint64)
+    return RecordSet(role, role, prints, np.asarray(y), **more), x
+
+
+def audit(versions, sets, attacks=(), policy=None, limit=50_000, seed=0, **brief):
+    """`sets` come from `record_set`, with the non-members last."""
+    versions = versions if isinstance(versions, list) else [versions]
+    selection = select([records for records, _ in sets], limit=limit, seed=seed)
+    pool = selection.pool
+    x = np.concatenate([x[pool.row[pool.source == index]] for index, (_, x) in enumerate(sets)])
+    has = {"true-labels", "features", *(["images"] if x.ndim == 4 else []), *(["updates"] if versions[1:] else [])}
+    wanted = [AttackChoice(name=item) if isinstance(item, str) else item for item in attacks]
+    chosen, _ = choose_attacks(wanted, Situation("scores", frozenset(has), x.shape[-2:]), policy or Policy())
+    names = [f"v{number}" for number in range(len(versions))]
+    classes = [str(label) for label in range(pool.label.max() + 1)]
+    outcome = run_audit(selection, ArraySignals(versions, x), Brief(chosen, classes, names, policy, seed, **brief))
+    return outcome.findings, outcome.scores, pool
