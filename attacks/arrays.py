@@ -20,10 +20,17 @@ def log_softmax(logits: Floats) -> Floats:
     The usual form adds 1 before taking the log, which rounds every logit gap above 37 to the same 0.
     """
     logits = np.asarray(logits, dtype=np.float64)
-    shifted = logits - logits.max(axis=1, keepdims=True)
+    top = np.arange(len(logits)), logits.argmax(axis=1)
+    shifted = logits - logits[top][:, None]
     others = np.exp(shifted)
-    others[np.arange(len(logits)), shifted.argmax(axis=1)] = 0
-    return shifted - np.log1p(others.sum(axis=1, keepdims=True))
+    others[top] = 0
+    return shifted - np.log1p(np.einsum("ij->i", others))[:, None]
+
+
+def binary_log_softmax(logit: Floats) -> Floats:
+    """`log_softmax` of the logits [0, z], several times faster."""
+    tail = np.log1p(np.exp(-np.abs(logit)))
+    return np.column_stack([np.minimum(-logit, 0) - tail, np.minimum(logit, 0) - tail])
 
 
 def pick(values: Floats, classes: Ints) -> Floats:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from attacks.arrays import LOG_ZERO, Floats, log_softmax
+from attacks.arrays import LOG_ZERO, Floats, binary_log_softmax, log_softmax
 from models_registry.classes import OTHER, match_classes
 from models_registry.names import Spellings, as_text
 from models_registry.target import Answer
@@ -40,7 +40,9 @@ def to_log_probs(answer: Answer, kind: OutputKind, classes: list[str]) -> Floats
         return np.where(np.arange(len(classes)) == np.array(columns)[:, None], 0.0, LOG_ZERO)
     else:
         scores = score_matrix(answer)
-        if np.isnan(scores).any() or np.isposinf(scores).any():
+        if kind == "logits" and scores.shape[1] == 1 and len(classes) == 2 and np.isfinite(scores).all():
+            return binary_log_softmax(scores[:, 0])
+        if not (scores < np.inf).all():
             raise InputError(
                 "The model returns NaN or infinity for some records. Check the records for missing or extreme "
                 "values, and the model for weights that diverged."
@@ -54,9 +56,11 @@ def to_log_probs(answer: Answer, kind: OutputKind, classes: list[str]) -> Floats
         )
     if kind == "probabilities":
         return _from_probabilities(scores)
-    # A class that a top-k reply leaves out has at most the least logit that it shows.
-    scores = np.where(np.isnan(scores), np.nanmin(scores, axis=1, keepdims=True) - 1, scores)
-    return log_softmax(np.where(np.isneginf(scores), scores.max(axis=1, keepdims=True) + LOG_ZERO, scores))
+    if not np.isfinite(scores).all():
+        # A class that a top-k reply leaves out has at most the least logit that it shows.
+        scores = np.where(np.isnan(scores), np.nanmin(scores, axis=1, keepdims=True) - 1, scores)
+        scores = np.where(np.isneginf(scores), scores.max(axis=1, keepdims=True) + LOG_ZERO, scores)
+    return log_softmax(scores)
 
 
 def classes_in(info: ModelInfo, *answers: Answer) -> list[str]:
@@ -99,6 +103,8 @@ def _named(answer: list[dict[str, float]], classes: list[str]) -> Floats:
 
 
 def _from_probabilities(probabilities: Floats) -> Floats:
+    # NumPy reduces over a few classes far faster when each class is contiguous.
+    probabilities = np.asfortranarray(probabilities)
     total = np.nansum(probabilities, axis=1, keepdims=True)
     if np.nanmin(probabilities) < -1e-6 or total.max() > 1 + rounding_slack(probabilities.shape[1]):
         raise InputError(

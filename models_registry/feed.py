@@ -75,7 +75,9 @@ def _spell(shape: Sequence[int | None]) -> str:
 def _from_array(inputs: Inputs, data: DatasetInfo, first: DatasetInfo) -> Feed:
     shape = tuple(data.shape or ())
     expected = inputs.shape or [len(inputs.columns)]
-    for wanted, whose in ((expected, "the model takes"), (first.shape or [], "the training records have")):
+    # Where the model leaves an axis free, the first dataset sets it.
+    theirs = first.shape if first.shape and _fits(first.shape, expected) else shape
+    for wanted, whose in ((expected, "the model takes"), (theirs, "the training records have")):
         if not _fits(shape, wanted):
             raise InputError(
                 f"`x` has shape {_spell(shape)}, but {whose} {_spell(wanted)}. `x` goes to the model as it is: "

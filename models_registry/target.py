@@ -43,6 +43,8 @@ class Target(ABC):
     """Whether the other columns of a table may hold text too."""
     example_shape: Sequence[int] | None = None
     remote: bool = False
+    batch_values: int = 2**21
+    """Input values in a batch. Convolutions do best on far fewer, so that their outputs stay in the cache."""
 
     @abstractmethod
     def predict(self, batch: Batch) -> Answer: ...
@@ -52,8 +54,7 @@ class Target(ABC):
         return map(self.predict, batches)
 
     def batch_size(self, shape: Sequence[int] | None) -> int:
-        """Batches of about a megabyte keep a CPU's cache warm and its threads busy."""
-        return max(16, min(2**18 // math.prod(shape or [16]), 16384))
+        return max(16, min(self.batch_values // math.prod(shape or [len(self.inputs.columns) or 1024]), 2**17))
 
     def confirm_unchanged(self) -> None:  # noqa: B027
         """Raise if the model is no longer the one that gave the first answers. A file cannot change."""

@@ -3,6 +3,7 @@
 import shutil
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -98,7 +99,9 @@ class Attempt:
         task = self._task(folder)
         formats = [model.version.info.format for model in task.models]
         with self._launcher.start(task, folder, self._store.settings.job_seconds, formats) as run:
-            audited = self._supervise(run, folder)
+            # Signals are stored while the runner goes on. One that cannot be stored is only computed again.
+            with ThreadPoolExecutor(1) as keeper:
+                audited = self._supervise(run, folder, keeper)
             self._finish(task.request, audited, folder)
 
     def _task(self, folder: Path) -> Audit:
@@ -121,7 +124,7 @@ class Attempt:
                 sets=[AuditedSet(role=named.role, **dict(data_source(store, named.row))) for named in inputs.sets],
             )
 
-    def _supervise(self, run: Run, folder: Path) -> Audited:
+    def _supervise(self, run: Run, folder: Path, keeper: Executor) -> Audited:
         while True:
             if self._lost.is_set():
                 raise LeaseLostError
@@ -139,7 +142,7 @@ class Attempt:
                     if message.fetch is not None:
                         run.send(b"found" if self._fetch(message.fetch, folder) else b"absent")
                     if message.keep is not None:
-                        self._keep(message.keep, folder)
+                        keeper.submit(self._keep, message.keep, folder)
             finally:
                 # Also when the runner has just died: its next attempt must not ask for these again.
                 if entries:

@@ -39,6 +39,10 @@ FIXED = {
     "ORT_DISABLE_TELEMETRY": "1",
     # Even joblib's threads need shared memory, which the runner may not touch.
     "JOBLIB_MULTIPROCESSING": "0",
+    # Every page is new to a fresh process. Huge pages, and keeping freed ones, save most of the page faults.
+    "GLIBC_TUNABLES": ":".join(
+        f"glibc.malloc.{tunable}" for tunable in ("hugetlb=1", f"mmap_threshold={2**25}", f"trim_threshold={2**28}")
+    ),
 }
 MOST_AT_ONCE = 1000
 

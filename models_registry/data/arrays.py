@@ -1,7 +1,11 @@
 """`.npz` files: `x` is streamed from the archive, and `y`, `id`, `subject` and `group` are read whole."""
 
 import math
-from collections.abc import Iterator, Sequence
+import struct
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,12 +20,12 @@ from models_registry.data.records import Annotations, Records, find_roles, hash_
 from seepage.errors import InputError, listing
 from seepage.schemas.datasets import DatasetInfo, DatasetSpec
 
-READ_BYTES = 2**22
+BLOCK_BYTES = 2**22
 
 
 class ArrayRecords(Records):
     def __init__(self, path: Path, spec: DatasetSpec) -> None:
-        self._archive = open_zip(path)
+        self._path, self._archive = path, open_zip(path)
         entries = {name.removesuffix(".npy"): name for name in self._archive.namelist()}
         self._x = entries.get("x") or entries.get("X") or ""
         if not self._x:
@@ -35,6 +39,7 @@ class ArrayRecords(Records):
                 f"`x` has shape {self._shape} and type {self._dtype}. It must be real numbers with a row for each "
                 "record, such as (N, features) or (N, channels, height, width). Put text in a CSV file."
             )
+        self._record_bytes = math.prod(self._shape[1:]) * self._dtype.itemsize
         roles = find_roles(list(entries), spec)
         columns = {name: self._annotation(role, entries[name]) for role, name in roles.items()}
         self.annotations = Annotations.of(columns, roles)
@@ -43,47 +48,56 @@ class ArrayRecords(Records):
         return self._shape[0]
 
     def batches(self, rows: Ints, size: int) -> Iterator[NDArray[Any]]:
-        pending: list[NDArray[Any]] = []
-        for start, block in self._blocks():
-            first, last = np.searchsorted(rows, [start, start + len(block)])
-            pending.append(block if last - first == len(block) else block[rows[first:last] - start])
-            finished = last == len(rows)
-            if finished or sum(map(len, pending)) >= size:
-                ready = np.concatenate(pending)
-                whole = len(ready) if finished else len(ready) // size * size
-                yield from (ready[offset : offset + size] for offset in range(0, whole, size))
-                pending = [ready[whole:]]
-            if finished:
-                return
+        with self._reader() as read:
+            for start in range(0, len(rows), size):
+                yield read(rows[start : start + size]).astype(self._dtype.newbyteorder("="), copy=False)
 
     def fingerprints(self, columns: Sequence[str]) -> Hashes:
-        return hash_each(record for _, block in self._blocks() for record in comparable(block))
+        return hash_each(record for block in self._blocks() for record in comparable(block))
 
     def _inspect(self) -> DatasetInfo:
-        missing = 0
-        for start, block in self._blocks():
+        # Reading skips the archive's checksums, so they are checked here, once.
+        if self._archive.testzip() is not None:
+            raise InputError("The .npz is damaged: its checksums do not match. Save it again.")
+        missing = start = 0
+        for block in self._blocks():
             if self._dtype.kind == "f" and not np.isfinite(block).all():
                 if (infinite := np.argwhere(np.isinf(block))).size:
                     raise InputError(f"`x` holds infinity, first in row {start + infinite[0, 0]}. Replace it.")
                 missing += int(np.isnan(block).sum())
+            start += len(block)
         shape, dtype = list(self._shape[1:]), self._dtype.name
         return DatasetInfo(kind="array", records=len(self), shape=shape, dtype=dtype, missing_values=missing)
 
-    def _blocks(self) -> Iterator[tuple[int, NDArray[Any]]]:
-        record_bytes = math.prod(self._shape[1:]) * self._dtype.itemsize
-        step = max(1, READ_BYTES // record_bytes)
-        with self._archive.open(self._x) as file:
-            # The rows of a column-major array, which pandas makes of a table, are not stored one by one.
-            whole = npy.read_array(file) if self._column_major else None
-            if whole is None:
-                self._header(file, self._x)
-            for start in range(0, len(self), step):
-                count = min(step, len(self) - start)
-                if whole is None:
-                    block = np.frombuffer(file.read(count * record_bytes), self._dtype).reshape(count, *self._shape[1:])
-                else:
-                    block = whole[start : start + count]
-                yield start, np.ascontiguousarray(block, dtype=self._dtype.newbyteorder("="))
+    def _blocks(self) -> Iterator[NDArray[Any]]:
+        return self.batches(np.arange(len(self)), max(1, BLOCK_BYTES // self._record_bytes))
+
+    @contextmanager
+    def _reader(self) -> Iterator[Callable[[Ints], NDArray[Any]]]:
+        """A function that reads the records of rising rows."""
+        entry = self._archive.getinfo(self._x)
+        with self._archive.open(entry) as packed, self._path.open("rb") as whole:
+            if self._column_major:
+                # Its rows are not stored one by one. pandas makes such an array of a table.
+                yield npy.read_array(packed).__getitem__
+                return
+            self._header(packed, self._x)
+            file, origin = packed, packed.tell()
+            if origin + len(self) * self._record_bytes > entry.file_size:
+                raise InputError("`x` is shorter than its header says. Save it again.")
+            if entry.compress_type == zipfile.ZIP_STORED:
+                # Straight from the file, past the entry's local header: no copy, and free seeking.
+                whole.seek(entry.header_offset + 26)
+                file, origin = whole, origin + entry.header_offset + 30 + sum(struct.unpack("<HH", whole.read(4)))
+            yield lambda rows: self._read(file, origin, rows)
+
+    def _read(self, file: Any, origin: int, rows: Ints) -> NDArray[Any]:
+        batch = np.empty((len(rows), *self._shape[1:]), self._dtype)
+        ends = [*(np.flatnonzero(np.diff(rows) != 1) + 1).tolist(), len(rows)]
+        for first, last in pairwise([0, *ends]):
+            file.seek(origin + int(rows[first]) * self._record_bytes)
+            file.readinto(batch[first:last].reshape(-1).view(np.uint8))
+        return batch
 
     @staticmethod
     def _header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:

@@ -52,6 +52,6 @@ def split_column(column: pd.Series) -> tuple[NDArray[Any], TextColumn | None]:
 
 def comparable(numbers: NDArray[Any]) -> NDArray[np.float32]:
     """One bit pattern for each value, so that a record saved at another precision hashes the same."""
-    single = numbers.astype(np.float32) + np.float32(0)
+    single = np.add(numbers, 0, dtype=np.float32, order="C", casting="unsafe")
     single[np.isnan(single)] = np.nan
     return single

@@ -25,7 +25,10 @@ class TableRecords(Records):
         return len(self.frame)
 
     def batches(self, rows: Ints, size: int) -> Iterator[pd.DataFrame]:
-        return (self.frame.take(rows[start : start + size]) for start in range(0, len(rows), size))
+        for start in range(0, len(rows), size):
+            part = rows[start : start + size]
+            # A run of rows needs no copy.
+            yield self.frame.iloc[part[0] : part[-1] + 1] if part[-1] - part[0] < len(part) else self.frame.take(part)
 
     def fingerprints(self, columns: Sequence[str]) -> Hashes:
         if not columns:

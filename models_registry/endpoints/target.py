@@ -75,7 +75,7 @@ class EndpointTarget(Target):
         self._lock = threading.Lock()
 
     def batch_size(self, shape: Sequence[int] | None) -> int:
-        return self._size * max(super().batch_size(shape) // self._size // 8, 1)
+        return self._size * max(super().batch_size(shape) // self._size // 32, 1)
 
     def predict(self, batch: Batch) -> Answer:
         return _joined([self._ask(part) for part in self._split([batch])])

@@ -65,6 +65,11 @@ class OnnxTarget(Target):
             self.categories = {
                 tensor.name: list(dict.fromkeys(words)) for tensor in self._tensors if _dtype(tensor) == "object"
             }
+        self.batch_values = (
+            2**17
+            if any(node.op_type in ("Conv", "Softmax") and node.output[0] != self._output for node in nodes)
+            else 2**19
+        )
         ending = next((node.op_type for node in nodes if self._output in node.output), "")
         self.output = "probabilities" if ending == "Sigmoid" else "logits" if ending == "Gemm" else None
 

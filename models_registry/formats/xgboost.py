@@ -50,9 +50,6 @@ class XGBoostTarget(Target):
             return self._booster.predict(self._xgboost.DMatrix(batch), output_margin=True)
         return self._booster.inplace_predict(batch, iteration_range=self._rounds, predict_type="margin")
 
-    def batch_size(self, shape: Any) -> int:
-        return super().batch_size(shape) * 4
-
 
 def _categorical(column: pd.Series, known: Any) -> pd.Categorical:
     """A category that training never saw is missing."""

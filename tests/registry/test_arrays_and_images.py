@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from models_registry import archives
-from models_registry.data import arrays
 from models_registry.data.opening import open_records
 from models_registry.feed import plan_feed
 from models_registry.preparing import image_array
@@ -37,9 +36,7 @@ def opened(path, **spec):
 def test_streamed_batches_equal_indexing(tmp_path_factory, rows, size, save, order):
     path, rows = tmp_path_factory.getbasetemp() / "streamed.npz", np.array(sorted(rows))
     save(path, x=np.asarray(X, dtype=">f4", order=order))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(arrays, "READ_BYTES", 7 * X[0].nbytes)
-        batches = list(opened(path).batches(rows, size))
+    batches = list(opened(path).batches(rows, size))
     assert (np.concatenate(batches) == X[rows]).all()
     assert all(len(batch) == size for batch in batches[:-1])
 

@@ -5,6 +5,7 @@ import sys
 import kserve
 import numpy as np
 import uvicorn
+from kserve.utils.utils import get_predict_response
 
 
 class Mlp(kserve.Model):
@@ -17,7 +18,7 @@ class Mlp(kserve.Model):
         x = payload.inputs[0].as_numpy() if v2 else np.array(payload["instances"], np.float32)
         hidden = np.maximum(x.reshape(len(x), -1) @ self.weights["1.weight"].T + self.weights["1.bias"], 0)
         logits = hidden @ self.weights["3.weight"].T + self.weights["3.bias"]
-        return kserve.utils.utils.get_predict_response(payload, logits, self.name)
+        return get_predict_response(payload, logits, self.name)
 
 
 class OnLoopback(uvicorn.Config):

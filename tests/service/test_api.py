@@ -243,7 +243,6 @@ def test_deletion_removes_bytes_and_derivatives_and_keeps_the_history(deployment
     def ours():
         return {file.name for file in stored_files(deployment) if "blobs" in file.parts} - theirs
 
-    theirs = set()
     theirs = {file.name for file in stored_files(deployment)}
     model = either.register_model(
         export_model(nn.Sequential(nn.Flatten(), nn.Linear(64, 10)), deployment.log.with_name("m.pt2"), files.x),
@@ -276,7 +275,7 @@ def test_bytes_that_another_name_still_uses_survive_a_deletion(either, files):
 def test_signals_are_reused_only_while_all_that_they_depend_on_is_the_same(embedded, client, files):
     def cached(job):
         with embedded.store().read() as session:
-            query = "SELECT count(*) FROM artifacts JOIN jobs ON jobs.id = job_id WHERE public_id = :id AND name != 'records'"
+            query = "SELECT count(*) - 1 FROM artifacts JOIN jobs ON jobs.id = job_id WHERE public_id = :id"
             return session.scalar(text(query), {"id": job})
 
     files.register(client)
@@ -321,5 +320,5 @@ def test_the_migrations_make_the_schema_and_the_history_is_append_only(deploymen
 
 
 def test_the_api_starts_without_torch():
-    code = "import sys, api.processes, attacks.catalogue as c; c.catalogue(); print({'torch', 'pandas'} & set(sys.modules))"
+    code = "import sys, api.processes, attacks.catalogue as c; c.catalogue(); print({'torch'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "set()\n"

@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 import signal
 import subprocess
@@ -166,14 +165,15 @@ def test_the_demo_fails_the_leaky_models_and_passes_the_careful_one(tmp_path):
     assert verdicts == {"leaky": "fail", "regularised": "pass", "update": "fail"}
 
 
-def test_compose_accepts_the_file_only_with_its_secrets():
+def test_compose_accepts_the_file_only_with_its_secrets(tmp_path):
+    (tmp_path / "empty").touch()
     plugin = (
         shutil.which("docker") and subprocess.run(["docker", "compose", "version"], capture_output=True).returncode == 0
     )
     compose = (
         ["docker", "compose"] if plugin else [shutil.which("docker-compose") or pytest.skip("Compose is not installed")]
     )
-    command = [*compose, "--env-file", os.devnull, "--profile", "gpu", "config", "--services"]
+    command = [*compose, "--env-file", tmp_path / "empty", "--profile", "gpu", "config", "--services"]
     secrets = dict.fromkeys(SECRETS, "x" * 32)
     done = subprocess.run(
         command, cwd=ROOT, env=clean_environment(**secrets), capture_output=True, text=True, check=True

@@ -35,7 +35,8 @@ print(json.dumps([protections, {
     "reach its relay": works(lambda: socket.socket(socket.AF_UNIX).connect(str(folder / "relay"))),
 }, {
     "files": works((folder / "other").read_text) or works(lambda: (folder / "own").write_text("x"))
-        or works(lambda: (folder / "job/link").symlink_to("/")) or works(Path(f"/proc/{os.getppid()}/environ").read_bytes)
+        or works(lambda: (folder / "job/link").symlink_to("/"))
+        or works(Path(f"/proc/{os.getppid()}/environ").read_bytes)
         or works(Path(attacks.__path__[0], "../pyproject.toml").read_text),
     "tcp": works(lambda: socket.create_connection(("127.0.0.1", port))),
     "udp": works(lambda: socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", ("127.0.0.1", port))),

@@ -4,6 +4,7 @@ import os
 import re
 import secrets
 import shutil
+import signal
 import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager
@@ -70,7 +71,7 @@ class Compose:
         }
         for theirs, ours in local.items():
             text = text.replace(theirs, ours)
-        self.services = yaml.safe_load(text)["services"]
+        self.services = yaml.safe_load(text.replace("PREFIXES: \n", 'PREFIXES: ""\n'))["services"]
 
     def environment(self, name, **more):
         path = f"{Path(SEEPAGE).parent}:{os.environ['PATH']}"
@@ -126,7 +127,12 @@ class Compose:
             )
             command = [server, "-D", "db", "-h", "127.0.0.1", "-p", port, "-k", home, "-F"]
             with running(
-                command, self.folder / "postgres.log", lambda: self.healthy("postgres", "-p", port), cwd=home, user=user
+                command,
+                self.folder / "postgres.log",
+                lambda: self.healthy("postgres", "-p", port),
+                signal.SIGINT,
+                cwd=home,
+                user=user,
             ):
                 yield
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -46,7 +47,7 @@ def program(name):
 
 
 @contextmanager
-def running(command, log, ready=lambda: True, **options):
+def running(command, log, ready=lambda: True, ending=signal.SIGTERM, **options):
     with Path(log).open("ab") as output:
         process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True, **options)
     try:
@@ -55,7 +56,7 @@ def running(command, log, ready=lambda: True, **options):
         yield process
     finally:
         if process.poll() is None:
-            os.killpg(process.pid, 15)
+            os.killpg(process.pid, ending)
         process.wait(30)
 
 

@@ -20,7 +20,7 @@ from models_registry.classes import Classes, realign
 from models_registry.data.records import Records
 from models_registry.features import describe
 from models_registry.feed import Feed
-from models_registry.preparing import apply_view, prepare
+from models_registry.scoring import ask
 from models_registry.target import StoredAnswers, Target
 from seepage import __version__
 from seepage.errors import explaining
@@ -84,17 +84,15 @@ class OpenModel:
         return found
 
     def _ask(self, data: OpenSet, feed: Feed, rows: Ints, view: View | None) -> Floats:
+        kind, classes = self.version.info.output, self.classes.names
         if (located := self.locate(data)) is not None:
-            batches: Any = [located[rows]]
-        else:
-            raw = data.records.batches(rows, self.target.batch_size(feed.shape))
-            batches = (apply_view(prepare(batch, feed, self.target), view, feed.picture) for batch in raw)
+            return to_log_probs(self.target.predict(located[rows]), kind, classes)
         parts = []
         failure = f"{self.version.ref} fails on the records of '{data.dataset.name}'"
         with explaining(failure, "Check that they are prepared as the model was trained to take them."):
-            for answer in self.target.answers(batches):
-                parts.append(to_log_probs(answer, self.version.info.output, self.classes.names))
-                self.on_answers(len(answer))
+            for part in ask(self.target, data.records, feed, rows, kind, classes, view):
+                parts.append(part)
+                self.on_answers(len(part))
         return np.concatenate(parts)
 
 

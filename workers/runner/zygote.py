@@ -19,6 +19,7 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
+from attacks.catalogue import catalogue
 from models_registry.loading import known_formats
 from workers.runner.main import serve
 from workers.runner.protocol import REQUEST_BYTES
@@ -27,6 +28,7 @@ from workers.runner.protocol import REQUEST_BYTES
 def main() -> None:
     control = socket.socket(fileno=int(sys.argv[1]))
     formats = known_formats()
+    catalogue()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         message, descriptors, _, _ = socket.recv_fds(control, REQUEST_BYTES, 2, socket.MSG_WAITALL)

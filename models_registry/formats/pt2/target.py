@@ -1,7 +1,7 @@
 """A .pt2 classifier as a target."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from models_registry.target import Loading, Target, in_fixed_batches
 from seepage.errors import InputError, listing
 from seepage.schemas.models import Inputs, OutputKind
 
-GPU_BATCH_FACTOR = 16
+_WIDENING = ("conv", "embedding", "attention", "lstm", "gru")
 _RESHAPES = ("squeeze", "unsqueeze", "view", "reshape", "flatten", "select")
 _ENDINGS: dict[str, OutputKind] = {"linear": "logits", "addmm": "logits", "sigmoid": "probabilities"}
 
@@ -32,6 +32,10 @@ class Pt2Target(Target):
         self.inputs = Inputs(kind="array", shape=self._signature.shape, dtype=dtype)
         self.example_shape = self._signature.example_shape
         self.output = self._ending()
+        names = {node.target.split(".")[-2] for node in self.program.nodes}
+        self._mutates = any(name.endswith("_") for name in names)
+        if self._device == "cpu":
+            self.batch_values = 2**18 if any(kind in name for name in names for kind in _WIDENING) else 2**20
         if any(map(_trains, self.program.nodes)):
             raise InputError(
                 "The model was exported in training mode, so dropout or batch norm makes its outputs vary. "
@@ -40,9 +44,6 @@ class Pt2Target(Target):
 
     def predict(self, batch: NDArray[Any]) -> NDArray[Any]:
         return in_fixed_batches(self._forward, batch, self._signature.least_batch, self._signature.most_batch)
-
-    def batch_size(self, shape: Sequence[int] | None) -> int:
-        return super().batch_size(shape) * (1 if self._device == "cpu" else GPU_BATCH_FACTOR)
 
     def with_weights(self, weights: Mapping[str, Any]) -> Target:
         tensors, aliases = self.program.tensors, self.program.aliases
@@ -63,8 +64,9 @@ class Pt2Target(Target):
 
     def _forward(self, batch: NDArray[Any]) -> NDArray[Any]:
         with torch.inference_mode():
-            # A copy, since a graph may change its input in place.
-            answer = self.program(torch.tensor(batch, dtype=self._signature.dtype, device=self._device)).cpu()
+            # An in-place operator could change the caller's batch.
+            inputs = torch.from_numpy(batch).to(self._device, self._signature.dtype, copy=self._mutates)
+            answer = self.program(inputs).cpu()
         return (answer.double() if answer.is_floating_point() else answer).numpy()
 
     def _ending(self) -> OutputKind | None:

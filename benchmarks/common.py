@@ -1,0 +1,61 @@
+"""What the benchmarks share."""
+
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+import seepage
+from seepage.schemas.reports import Report
+
+
+def seconds(work: Callable[..., Any], *arguments: Any, **options: Any) -> float:
+    time.sleep(0.1)  # For the idle threads of whatever ran before to stop spinning.
+    started = time.perf_counter()
+    work(*arguments, **options)
+    return time.perf_counter() - started
+
+
+def run_job(client: seepage.Client, model: str, members: str, non_members: str, **more: Any) -> Report:
+    job = client.wait(
+        client.submit(seepage.JobRequest(model=model, members=members, non_members=non_members, **more)).id
+    )
+    return client.result(job.id)
+
+
+def run_command(*arguments: object, folder: Path) -> str:
+    """One `seepage audit` from cold, summed up in a line."""
+    command = [Path(sys.executable).with_name("seepage"), "audit", *map(str, arguments), "--out", "out"]
+    with peak_memory() as peak:
+        took = seconds(subprocess.run, command, cwd=folder, stdout=subprocess.DEVNULL, check=False)
+    report = Report.model_validate_json((folder / "out/report.json").read_bytes())
+    figures = (
+        f"{name} AUC {report.results[name].auc.value:.3f} TPR {report.results[name].tpr_at_1pct_fpr.value:.3f}"
+        for name in ("loss", "quantile")
+    )
+    return f"{report.verdict}, {took:.1f} s, {peak[0]:.0f} MB; {'; '.join(figures)}"
+
+
+@contextmanager
+def peak_memory() -> Iterator[list[float]]:
+    """The largest resident size, in MB, of any one process below this one."""
+    peak, done = [0.0], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.05):
+            with suppress(psutil.Error):
+                peak[0] = max(
+                    [peak[0], *(child.memory_info().rss / 1e6 for child in psutil.Process().children(recursive=True))]
+                )
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield peak
+    finally:
+        done.set()
