@@ -39,7 +39,7 @@ class InMemory:
 
     def __init__(self, model: nn.Module, x: np.ndarray) -> None:
         self._model, self._x = model, torch.as_tensor(x)
-        self._features = describe(x, Feed(picture=picture_in(x.shape[1:])), prose=False)
+        self._features = describe(x, Feed(picture=picture_in(x.shape[1:])))
         self._plain = self._ask(self._x, lambda batch: batch)
 
     def _ask(self, x: torch.Tensor, view) -> np.ndarray:

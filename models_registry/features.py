@@ -14,6 +14,7 @@ from attacks.evidence import SUMMARY_COLUMNS
 from models_registry.data.columns import hash_texts, split_column
 from models_registry.data.records import Batch
 from models_registry.feed import Feed, Picture
+from models_registry.names import loose
 from models_registry.preparing import channels_first, image_array
 from seepage.schemas.models import Preprocessing
 
@@ -23,11 +24,15 @@ _ANY_IMAGE = (Preprocessing(resize=(64, 64)), Picture(3, 64, 64))
 _WORDS = HashingVectorizer(n_features=MOST_COLUMNS, binary=True, alternate_sign=False, dtype=np.float32)
 
 
-def describe(batch: Batch, feed: Feed, *, prose: bool) -> Floats:
-    """(records, features): `SUMMARY_COLUMNS` statistics, then the record at a bounded width."""
+def describe(batch: Batch, feed: Feed, prose: int | None = None) -> Floats:
+    """(records, features): `SUMMARY_COLUMNS` statistics, then the record at a bounded width.
+
+    `prose` is the position, among a table's columns, of one that is read word by word.
+    """
     if isinstance(batch, pd.DataFrame):
-        batch = batch[list(feed.columns)]
-        return _prose(batch.iloc[:, 0]) if prose else _table(batch)
+        others = [name for position, name in enumerate(feed.columns) if position != prose]
+        parts = [] if prose is None else [_prose(batch[feed.columns[prose]])]
+        return np.column_stack([*parts, _table(batch[others])]) if others else parts[0]
     if isinstance(batch, list):
         steps, picture = (feed.preprocessing, feed.picture) if feed.preprocessing and feed.picture else _ANY_IMAGE
         return _array(image_array(batch, steps, picture), picture)
@@ -62,7 +67,7 @@ def _table(frame: pd.DataFrame) -> Floats:
     for position, (_, column) in enumerate(frame.items()):
         numbers[:, position], words = split_column(column)
         if words is not None:
-            bucket = hash_texts([f"{position}={word}" for word in words.values]) % np.uint64(CATEGORY_BUCKETS)
+            bucket = hash_texts([f"{position}={loose(word)}" for word in words.values]) % np.uint64(CATEGORY_BUCKETS)
             rows = np.flatnonzero(words.codes >= 0)
             buckets[rows, bucket[words.codes[rows]]] += 1
     return np.column_stack([_array(numbers, None), buckets])

@@ -132,6 +132,11 @@ def _from_table(inputs: Inputs, data: DatasetInfo, first: DatasetInfo) -> Feed:
     feed = Feed(columns=_find_columns(inputs.columns or first.columns, data, first.headerless))
     if inputs.kind != "array":
         return feed
+    if worded := [name for name in feed.columns if name in data.text_columns]:
+        raise InputError(
+            f"The model takes only numbers, but the columns {listing(worded)} hold text. Encode them as for "
+            "training, correct any stray cells, or name such a column as the `id`."
+        )
     shape = (len(feed.columns),)
     if not _fits(shape, inputs.shape):
         if None in inputs.shape or math.prod(filter(None, inputs.shape)) != len(feed.columns):

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
@@ -19,20 +20,20 @@ def as_text(value: object) -> str:
 def as_number(text: str) -> float | None:
     """None for a word. `true` and `false` are 1 and 0."""
     with suppress(ValueError):
-        if "_" not in text and math.isfinite(number := float(text)):
+        if "_" not in text and math.isfinite(number := float(unicodedata.normalize("NFKC", text))):
             return number
     return {"true": 1.0, "false": 0.0}.get(text.strip().casefold())
 
 
 def loose(value: object) -> str:
-    """A key that ignores case, a closing full stop, the spelling of a number and Hugging Face's `LABEL_`."""
-    text = as_text(value).casefold().removesuffix(".").removeprefix("label_")
+    """A key that ignores case, Unicode form, a closing full stop, a number's spelling and Hugging Face's `LABEL_`."""
+    text = unicodedata.normalize("NFKC", as_text(value)).casefold().removesuffix(".").removeprefix("label_")
     number = as_number(text)
     return text if number is None or abs(number) >= 2**53 else as_text(number)
 
 
 def column_key(name: str) -> str:
-    return re.sub(r"[\s_.-]+", "_", name.strip().casefold())
+    return re.sub(r"[\s_.-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
 class Spellings:

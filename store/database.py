@@ -1,7 +1,7 @@
 """Connections and transactions, alike on SQLite and Postgres."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url, select
@@ -33,6 +33,13 @@ class Store:
     def collect_blobs(self) -> None:
         with self.write() as session:
             self.blobs.collect(session)
+
+    def erase_deleted(self) -> None:
+        """Remove unused blobs now, and the copies of deleted rows that SQLite's log still holds."""
+        self.collect_blobs()
+        if self._reader.dialect.name == "sqlite":
+            with closing(self._reader.raw_connection()) as connection:
+                connection.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
         self._reader.dispose()

@@ -28,7 +28,7 @@ def delete_dataset(store: Store, actor: Actor, name: str) -> None:
         _purge_jobs(session, store.blobs, actor, uses)
         store.blobs.release(session, actor.project_id, row.sha256)
         session.delete(row)
-    store.collect_blobs()
+    store.erase_deleted()
 
 
 def delete_model(store: Store, actor: Actor, name: str, number: int | None = None) -> None:
@@ -43,7 +43,7 @@ def delete_model(store: Store, actor: Actor, name: str, number: int | None = Non
         if dependants := [row.ref for row in session.scalars(users)]:
             raise ConflictError(f"It is the architecture of {listing(dependants)}. Delete those first.")
         _delete_versions(session, store.blobs, actor, rows)
-    store.collect_blobs()
+    store.erase_deleted()
 
 
 def _delete_versions(session: Session, blobs: Blobs, actor: Actor, rows: Sequence[VersionRow]) -> None:

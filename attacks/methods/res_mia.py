@@ -61,7 +61,8 @@ class Erosion:
 
 @attack(
     "res-mia",
-    paper="Res-MIA: A Training-Free Resolution-Based Membership Inference Attack on Federated Learning Models",
+    paper="Zare and Shamsinejadbabaki, Res-MIA: A Training-Free "
+    "Resolution-Based Membership Inference Attack on Federated Learning Models",
     needs=("images",),
 )
 def res_mia(evidence: Evidence, options: ResMiaOptions) -> Scores:

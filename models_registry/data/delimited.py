@@ -27,10 +27,10 @@ NULLS = sorted(
     {space + spelt for null in MISSING for spelt in (null, null.upper(), null.title()) for space in ("", " ")}
     | {"NaN", " NaN"}
 )
-# A number by its decimal mark, with or without the other mark between thousands.
+# By decimal mark: what may stand between thousands, and a whole number.
+THOUSANDS = {".": "[, '\u00a0\u202f]", ",": "[. '\u00a0\u202f]"}
 NUMBER = {
-    ".": r"^[-+]?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?([eE][-+]?\d+)?$",
-    ",": r"^[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?([eE][-+]?\d+)?$",
+    mark: rf"^[-+]?(\d+|[1-9]\d{{0,2}}({gap}\d{{3}})+)([{mark}]\d+)?([eE][-+]?\d+)?$" for mark, gap in THOUSANDS.items()
 }
 NOT_UTF8 = "The file is not UTF-8 text, nor an .npz, a Parquet file or a zip of images. Save a table as 'CSV UTF-8'."
 
@@ -245,5 +245,5 @@ def _decimal_mark(table: pa.Table, verbatim: set[str]) -> str:
 
 
 def _numbers(column: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray:
-    plain = pc.replace_substring(_cells(column), "," if decimal == "." else ".", "")
+    plain = pc.replace_substring_regex(_cells(column), THOUSANDS[decimal], "")
     return pc.replace_substring(plain, ",", ".").cast(pa.float64())

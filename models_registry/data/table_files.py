@@ -3,13 +3,14 @@
 import codecs
 from collections import Counter
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
 import pyarrow.parquet
+from pydantic_core import from_json
 
 from models_registry import archives
 from models_registry.data.delimited import read_delimited
@@ -53,10 +54,28 @@ def _read_part(path: Path, spec: DatasetSpec) -> tuple[pa.Table, bool]:
         return file.read(), False
     text = start.removeprefix(codecs.BOM_UTF8).lstrip()
     if text.startswith(b"{"):
-        return pyarrow.json.read_json(path, pyarrow.json.ReadOptions(block_size=2**24)), False
+        return _read_json_lines(path), False
     if text.startswith(b"[") and text[1:].lstrip()[:1] in (b"{", b"["):
         raise InputError("The file is one JSON array. Save it as JSON Lines, with one record on each line.")
     return read_delimited(path, spec)
+
+
+def _read_json_lines(path: Path) -> pa.Table:
+    """Arrow's own reader refuses the bare NaN that Python's `json` writes for a missing value."""
+    parts = []
+    with path.open(encoding="utf-8-sig") as file:
+        records = (_json_object(line, number) for number, line in enumerate(file, 1) if line.strip())
+        while chunk := list(islice(records, 2**16)):
+            with explaining("A key has values of several types", "Give it one type, and null where it is missing."):
+                parts.append(pa.Table.from_struct_array(pa.array(chunk, from_pandas=True)))
+    return pa.concat_tables(parts, promote_options="permissive")
+
+
+def _json_object(line: str, number: int) -> object:
+    try:
+        return from_json(line)
+    except ValueError as error:
+        raise InputError(f"Line {number} is not JSON. Save one whole object on each line.") from error
 
 
 def _flatten(table: pa.Table) -> pa.Table:

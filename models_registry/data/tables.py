@@ -10,7 +10,7 @@ from attacks.arrays import Hashes, Ints, scramble
 from models_registry.data.columns import comparable, hash_texts, split_column
 from models_registry.data.records import Annotations, Records, find_roles
 from models_registry.data.table_files import read_table
-from models_registry.names import Spellings, column_key
+from models_registry.names import Spellings, column_key, loose
 from seepage.errors import Fault, InputError, listing
 from seepage.schemas.datasets import DatasetInfo, DatasetSpec
 
@@ -40,7 +40,7 @@ class TableRecords(Records):
             numbers, words = split_column(self.frame[name])
             cells = comparable(numbers).view(np.uint32).astype(np.uint64)
             if words is not None:
-                cells = np.where(words.codes >= 0, hash_texts(words.values)[words.codes], cells)
+                cells = np.where(words.codes >= 0, hash_texts(list(map(loose, words.values)))[words.codes], cells)
             hashes = scramble(hashes ^ cells, 0, 0)
         return hashes
 
@@ -71,4 +71,6 @@ class TableRecords(Records):
             return {"text": features[position]}
         if self._text:
             raise InputError(Fault("text", f"There is no column '{self._text}'. The file has {listing(features)}."))
-        return {"text": worded[0]} if len(worded) == 1 else {}
+        # A column of a few values is a category, unless there is nothing else to read.
+        prose = [name for name in worded if len(features) == 1 or self.frame[name].nunique() > len(self) / 2]
+        return {"text": prose[0]} if len(prose) == 1 else {}

@@ -46,6 +46,11 @@ class SavedPredictions(StoredAnswers):
                 "`prob_CLASS` for each class, one `logit` or `prob` for a binary model, or a `prediction`."
             )
         columns = outputs[self.output]
+        if len(columns) == 1 and next(iter(columns.values())) not in (None, "", "1"):
+            raise InputError(
+                f"The only output is {listing(columns)}. Give a column for each class, or for a binary model, "
+                "name the second class's column plain `prob` or `logit`."
+            )
         if self.output == "labels":
             answers = TextColumn.of(frame[next(iter(columns))]).texts().astype(str)
             unusable = answers == ""

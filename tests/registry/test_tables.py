@@ -1,6 +1,7 @@
 """A table as people really save it gives the clean file's records, or an error that names the cause."""
 
 import gzip
+import json
 
 import numpy as np
 import pytest
@@ -34,6 +35,7 @@ SAVED = {
     "semicolons": FRAME.to_csv(index=False, sep=";"),
     "semicolons and decimal commas": FRAME.to_csv(index=False, sep=";", decimal=","),
     "quoted decimal commas": FRAME.to_csv(index=False, decimal=","),
+    "other letter case in a category": CLEAN.replace("Cook", "COOK", 3),
     "tabs": FRAME.to_csv(index=False, sep="\t"),
     "pipes": FRAME.to_csv(index=False, sep="|"),
     "BOM": "\ufeff" + CLEAN,
@@ -52,6 +54,7 @@ SAVED = {
     "other order and an id": FRAME.assign(ID=range(40), note="x").iloc[:, ::-1].to_csv(index=False),
     "gzip": gzip.compress(CLEAN.encode()),
     "Parquet": FRAME.astype({"job": "category"}).set_index(FRAME.index[::-1] * 3).to_parquet(),
+    "JSON Lines with NaN": "\n".join(map(json.dumps, FRAME.to_dict("records"))),
     "JSON Lines": FRAME.to_json(orient="records", lines=True),
     "JSON Lines with a BOM and blank lines": "\ufeff"
     + FRAME.to_json(orient="records", lines=True).replace("\n", "\r\n\r\n"),
@@ -76,6 +79,11 @@ def test_a_folder_of_parts_is_one_table(tmp_path):
 def test_text_keeps_its_commas_quotes_and_line_breaks(tmp_path):
     records, info = read('review,label\n"One; two, ""three""\nfour",1\nplain; text,0\n', tmp_path)
     assert records.frame[info.roles["text"]].tolist() == ['One; two, "three"\nfour', "plain; text"]
+
+
+@pytest.mark.parametrize("cell", ["1,234.5", "1.234,5", "1 234,5", "1\u00a0234,5", "1'234.5"])
+def test_marks_between_thousands(cell, tmp_path):
+    assert read(f"a;label\n{cell};x\n7;y\n", tmp_path)[0].frame["a"].tolist() == [1234.5, 7]
 
 
 def test_long_ids_keep_every_digit(tmp_path):
@@ -105,6 +113,7 @@ def test_an_ambiguous_comma_is_asked_about(decimal, values, tmp_path):
         ("a,label\ninf,x\n", "infinity"),
         (FRAME.assign(label=FRAME["hours per week"]).to_csv(index=False), "regression"),
         ('{"a": 1, "labels": [1, 2]}\n', "Multi-label"),
+        ('{"a": 1}\n\n{"a": 2,}\n', "Line 3 is not JSON"),
         ('[{"a": 1}]', "JSON Lines"),
     ],
     ids=lambda value: str(value)[:20],

@@ -265,6 +265,22 @@ def test_deletion_removes_bytes_and_derivatives_and_keeps_the_history(deployment
     assert actions(either, subject=f"jobs/{report.job}")[-2:] == ["job.succeeded", "job.purged"]
 
 
+def test_no_trace_of_a_deleted_datasets_labels_stays_on_disk(embedded, client, files, tmp_path):
+    for name, rows in (("a", slice(700)), ("b", slice(700, None))):
+        np.savez(tmp_path / "d.npz", x=files.x[rows], y=np.char.add("diagnosis-", files.y[rows].astype(str)))
+        client.register_dataset(tmp_path / "d.npz", name)
+    audit(client, client.register_model(files.pt2), "a", "b")
+
+    def traces():
+        return [path for path in embedded.data_dir.rglob("*") if path.is_file() and b"diagnosis-" in path.read_bytes()]
+
+    eventually(lambda: not any((embedded.data_dir / "scratch").iterdir()))
+    assert traces()
+    for name in "ab":
+        client.request("DELETE", f"/datasets/{name}")
+    assert traces() == []
+
+
 def test_bytes_that_another_name_still_uses_survive_a_deletion(either, files):
     files.register(either)
     either.register_dataset(files.folder / "train.npz", "copy")

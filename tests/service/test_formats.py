@@ -43,6 +43,8 @@ from seepage.client import ServiceError
 from seepage.errors import InputError
 from seepage.schemas.models import ModelSpec
 from tests.support.auditing import audit
+from tests.support.deployments import serving
+from tests.support.endpoint import Handler, endpoint
 from tests.support.samples import Marker, encoded, mlp, people, rezip, write_zip
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -119,6 +121,12 @@ def test_saved_predictions_equal_pt2_and_need_no_features(client, files, tmp_pat
     report, records = audit(client, model, "a", "b", attacks=())
     assert records["loss"].to_numpy() == pytest.approx(files.loss, abs=1e-4)
     assert not report.plan.pass_reachable
+
+
+def test_one_saved_probability_of_a_named_class_is_not_taken_for_the_second(client, tmp_path):
+    (tmp_path / "p.csv").write_text("id,prob_0\n1,0.9\n")
+    with pytest.raises(ServiceError, match="a column for each class"):
+        client.register_model(tmp_path / "p.csv")
 
 
 def test_safetensors_over_a_registered_architecture(client, files, tmp_path):
@@ -222,6 +230,31 @@ def test_a_hugging_face_text_classifier_cuts_texts_as_training_did(client, tmp_p
     register_halves(client, reviews(), tmp_path)
     expected = text_classifier(tmp_path / "hf")
     assert own_class_probability(client, tmp_path / "hf") == of_own_class(expected, reviews()["label"])
+
+
+def test_a_pinned_hub_model_is_fetched_only_where_allowed_and_without_its_code(client, tmp_path):
+    expected, commit, asked = text_classifier(tmp_path / "hf"), "c0" * 20, []
+    (tmp_path / "hf/evil.py").write_text("raise SystemExit")
+    hub = {file.name: file.read_bytes() for file in (tmp_path / "hf").iterdir()}
+
+    class Hub(Handler):
+        def do_GET(self):
+            asked.append(self.path)
+            if (content := hub.get(name := self.path.rpartition("/")[2])) is None:
+                return self.reply(200, {"id": "a/b", "sha": commit, "siblings": [{"rfilename": name} for name in hub]})
+            return self.reply(200, content, {"ETag": f'"{len(name)}-{len(content)}"', "X-Repo-Commit": commit})
+
+        do_HEAD = do_GET
+
+    with pytest.raises(ServiceError, match="SEEPAGE_ALLOWED_HOSTS"):
+        client.register_model(hub=f"a/b@{commit}")
+    with endpoint(None) as server, serving(tmp_path, HF_ENDPOINT=server.url, HF_HOME=str(tmp_path / "home")) as service:
+        server.RequestHandlerClass = Hub
+        register_halves(service.client(), reviews(), tmp_path)
+        assert own_class_probability(service.client(), None, hub=f"a/b@{commit}") == of_own_class(
+            expected, reviews()["label"]
+        )
+    assert not [path for path in asked if path.endswith(".py")]
 
 
 @pytest.fixture

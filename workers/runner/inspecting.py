@@ -1,5 +1,7 @@
 """What the runner does at registration: read a dataset whole, or probe a model."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from models_registry.data.opening import open_records
@@ -57,12 +59,14 @@ def inspect_model(task: InspectModel) -> ModelInfo:
             if len(task.predictions) > len(records):
                 raise InputError(Fault("predictions", f"There are more than the sample's {len(records)} records."))
             proof = Proof(prepare(_first(records, len(task.predictions)), feed, target), task.predictions)
-        # Made-up records serve for every kind but a table, whose cells must be ones that the model knows.
-        trial = (
-            prepare(typical_rows(_first(records, 1000), RECORDS), feed, target)
-            if feed.columns and target.inputs.kind != "text"
-            else None
-        )
+        if not target.remote:
+            # Made-up records show the kind of output best, but some models work only on real ones.
+            with suppress(InputError):
+                return probe(target, spec, None, proof)
+            return probe(target, spec, prepare(_first(records, RECORDS), feed, target), proof)
+        # An endpoint is sent no real record, though a table's cells must be ones that its model knows.
+        tabular = feed.columns and target.inputs.kind != "text"
+        trial = prepare(typical_rows(_first(records, 1000), RECORDS), feed, target) if tabular else None
         return probe(target, spec, trial, proof)
 
 

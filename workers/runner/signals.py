@@ -135,6 +135,9 @@ class AuditSignals:
     def _features(self) -> Floats:
         """Kept on disk, since the features of small images are as large as the images."""
         model = self._models[-1]
+        first = self._sets[0].dataset
+        columns, text = model.feeds[first.name].columns, first.info.roles.get("text")
+        prose = columns.index(text) if text is not None and text in columns else None
         with tempfile.TemporaryFile() as file:
             for index, data in enumerate(self._sets):
                 feed = model.feeds[data.dataset.name]
@@ -143,11 +146,7 @@ class AuditSignals:
                     FEATURE_BATCH_VALUES // max(int(np.prod(feed.shape or data.dataset.info.shape or 1)), 512),
                 )
                 for batch in data.records.batches(self.rows(index), size):
-                    features = describe(
-                        batch,
-                        feed,
-                        prose=data.dataset.info.roles.get("text") in feed.columns and len(feed.columns) == 1,
-                    )
+                    features = describe(batch, feed, prose)
                     file.write(np.ascontiguousarray(features, dtype=np.float32).data)
             file.flush()
             return np.memmap(file, dtype=np.float32, mode="r", shape=(len(self._pool), features.shape[1]))
