@@ -14,8 +14,7 @@ from attacks.grading.assurance import counts_under
 from attacks.grading.blind import blind_scores
 from attacks.grading.evaluate import estimate, evaluate, limited_figures
 from attacks.grading.fit import Answers, check_fit
-from attacks.grading.leaks import Graded, is_shifted
-from attacks.grading.roc import CROSS_FIT_INFLATION
+from attacks.grading.leaks import Graded, best_blind, is_shifted
 from attacks.grading.slices import Slice, slices
 from attacks.grading.verdict import judge
 from attacks.planning import graded_role
@@ -64,7 +63,7 @@ class _Comparison:
 
     evidence: Evidence
     slices: list[Slice]
-    blind: Floats | None
+    blind: list[Floats]
 
 
 def run_audit(
@@ -123,7 +122,7 @@ def _compare(selection: Selection, signals: Signals, brief: Brief, role: SetRole
     positions = np.flatnonzero(_in_role(selection, role) | ~selection.pool.member)
     evidence = Evidence(selection.pool.take(positions), positions, signals, len(brief.versions) - 1, brief.seed)
     parts = slices(evidence.pool, brief.classes, by_update=role == "added", seed=brief.seed)
-    return _Comparison(evidence, parts, blind_scores(evidence) if brief.has_features else None)
+    return _Comparison(evidence, parts, blind_scores(evidence) if brief.has_features else [])
 
 
 def _score(attack: Attack, choice: AttackChoice, evidence: Evidence) -> Scores:
@@ -157,10 +156,10 @@ def _result(
 def _blind_controls(comparisons: dict[SetRole, _Comparison]) -> tuple[list[BlindControl], list[Reason]]:
     controls, objections = [], []
     for role, comparison in comparisons.items():
-        if comparison.blind is None:
+        if not comparison.blind:
             continue
-        auc = comparison.slices[0].roc(comparison.blind, CROSS_FIT_INFLATION).auc()
-        shifted = is_shifted(comparison.blind, comparison.slices[0])
+        _, roc = best_blind(comparison.blind, comparison.slices[0])
+        auc, shifted = roc.auc(), is_shifted(roc)
         controls.append(BlindControl(graded=role, auc=estimate(auc), shifted=shifted))
         if shifted:
             message = (

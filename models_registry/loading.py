@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -10,6 +11,8 @@ from pathlib import Path
 from models_registry import archives, formats
 from models_registry.target import Loading, Target
 from seepage.errors import InputError, explaining, listing
+
+CORE_LIBRARIES = ("seepage", "torch", "numpy", "scipy", "sklearn", "pandas", "PIL")
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,13 @@ def known_formats() -> dict[str, Format]:
     for module in pkgutil.walk_packages(formats.__path__, f"{formats.__name__}."):
         importlib.import_module(module.name)
     return dict(sorted(_declared.items(), key=lambda item: (item[1].last_resort, item[0])))
+
+
+def library_versions(format_name: str) -> dict[str, str]:
+    """Of everything that a format's scores depend on. The model must have been loaded."""
+    runtime = known_formats()[format_name].runtime if format_name in known_formats() else ()
+    names = [*CORE_LIBRARIES, *(module.partition(".")[0] for module in runtime)]
+    return {name: str(sys.modules[name].__version__) for name in names if name in sys.modules}
 
 
 def load_target(path: Path, loading: Loading) -> Target:

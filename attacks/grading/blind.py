@@ -9,7 +9,6 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 from attacks.arrays import Floats, margin
 from attacks.evidence import SUMMARY_COLUMNS, Evidence
-from attacks.grading.roc import Roc
 from attacks.kernel import Scaler, feature_chunks, features_of, regress
 
 ANCHORS_A_SIDE = 768
@@ -17,17 +16,14 @@ TREE_COLUMNS = 256
 COMPONENTS = 24
 
 
-def blind_scores(evidence: Evidence) -> Floats:
-    """Cross-fitted scores from the strongest of three learners.
+def blind_scores(evidence: Evidence) -> list[Floats]:
+    """Cross-fitted scores from three learners, of which `leaks.best_blind` takes the strongest.
 
     The kernel sees a faint difference spread over many features, and trees see a sharp one in a few. The third is
     how easy a record is for a classifier of our own, since a set that is easier is what fakes or hides a leak.
-    Picking by the graded AUC can only overstate a shift, which never helps a model to pass.
     """
-    pool = evidence.pool
     membership, ease = _kernel_scores(evidence)
-    candidates = (membership, _tree_scores(evidence, ease), ease, -ease)
-    return max(candidates, key=lambda scores: Roc.of(scores[pool.core], pool.member[pool.core]).auc().value)
+    return [membership, _tree_scores(evidence, ease), ease, -ease]
 
 
 def _kernel_scores(evidence: Evidence) -> tuple[Floats, Floats]:

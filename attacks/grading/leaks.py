@@ -28,7 +28,11 @@ class Graded:
     attack: Attack
     scores: Floats
     slices: Sequence[Slice]
-    blind: Floats | None = None
+    blind: Sequence[Floats] = ()
+
+    @cached_property
+    def shifted(self) -> bool:
+        return bool(self.blind) and is_shifted(best_blind(self.blind, self.slices[0])[1])
 
     @cached_property
     def rocs(self) -> list[Roc]:
@@ -39,8 +43,14 @@ def bounds(roc: Roc, metric: str, alpha: float = ALPHA) -> Bounds:
     return roc.auc(alpha) if metric == "auc" else roc.tpr_at(LIMITED_RATES[metric], alpha)
 
 
-def is_shifted(blind: Floats, part: Slice) -> bool:
-    return part.roc(blind, CROSS_FIT_INFLATION).auc().low > SHIFT_AUC
+def best_blind(blind: Sequence[Floats], part: Slice) -> tuple[Floats, Roc]:
+    """Picking by the graded AUC can only overstate a shift, which never helps a model to pass."""
+    rocs = [(scores, part.roc(scores, CROSS_FIT_INFLATION)) for scores in blind]
+    return max(rocs, key=lambda pair: pair[1].auc().value)
+
+
+def is_shifted(blind: Roc) -> bool:
+    return blind.auc().low > SHIFT_AUC
 
 
 def find_leaks(graded: Sequence[Graded], limits: Limits) -> list[Reason]:
@@ -83,11 +93,13 @@ def find_leaks(graded: Sequence[Graded], limits: Limits) -> list[Reason]:
 
 def _explained_by_shift(entry: Graded, part: Slice, roc: Roc, alpha: float) -> bool:
     """Whether there is a shift, and DeLong's paired test leaves the attack no clear lead over the blind baseline."""
-    if entry.blind is None or not (is_shifted(entry.blind, entry.slices[0]) or is_shifted(entry.blind, part)):
+    if not entry.blind:
         return False
-    blind_roc = part.roc(entry.blind, CROSS_FIT_INFLATION)
+    blind, blind_roc = best_blind(entry.blind, part)
+    if not (entry.shifted or is_shifted(blind_roc)):
+        return False
     members, non_members = blind_roc.worth
-    gain = _placements(roc, entry.scores[part.index], part) - _placements(blind_roc, entry.blind[part.index], part)
+    gain = _placements(roc, entry.scores[part.index], part) - _placements(blind_roc, blind[part.index], part)
     variance = gain[part.member].var() / members + gain[~part.member].var() / non_members
     return bool(gain[part.member].mean() + special.ndtri(alpha) * np.sqrt(variance) <= LEAD_OVER_BLIND)
 

@@ -131,6 +131,13 @@ def test_a_client_with_only_the_easy_class_is_no_false_alarm():
     assert audit(lopsided, sets(MEMBERS, OTHERS, groups=clients))[0].verdict == "pass"
 
 
+def test_a_client_with_easier_records_is_no_false_alarm():
+    x, y = MEMBERS
+    clients = np.where(x[:, 0] * (2 * y - 1) > 1.5, "easy", "hard").astype(object)
+    findings = audit(model(), sets(MEMBERS, OTHERS, groups=clients))[0]
+    assert (findings.verdict, codes(findings)) == ("inconclusive", {"confounded"})
+
+
 def test_records_on_both_sides_are_counted_and_left_out():
     overlapping = tuple(np.concatenate([theirs, ours[:30]]) for theirs, ours in zip(OTHERS, MEMBERS, strict=True))
     findings = audit(model(), sets(MEMBERS, overlapping), ["loss"])[0]

@@ -3,7 +3,6 @@
 import platform
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.metadata import version as installed
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +15,8 @@ from models_registry.data.columns import hash_texts
 from models_registry.data.opening import open_records
 from models_registry.endpoints.journal import Journal
 from models_registry.formats.snapshot import save_snapshot
+from models_registry.loading import library_versions
 from models_registry.matching import match
-from seepage import __version__
 from seepage.schemas.jobs import SetRole
 from seepage.schemas.models import ModelInfo
 from seepage.schemas.reports import Provenance, Report, Source
@@ -28,7 +27,6 @@ from workers.runner.protocol import RECORDS_FILE, SNAPSHOT_FILE, Audit, Audited
 from workers.runner.records_file import write_records
 from workers.runner.signals import AuditSignals, OpenModel, OpenSet
 
-LIBRARIES = {name: installed(name) for name in ("torch", "numpy", "scipy", "scikit-learn", "pillow")}
 QUERY_SHARE = 0.7
 
 
@@ -169,5 +167,7 @@ def _provenance(task: Audit) -> Provenance:
         for data in task.sets
         if data.role is not None
     ]
-    versions = {"seepage": __version__, "python": platform.python_version(), **LIBRARIES}
+    versions = {"python": platform.python_version()}
+    for model in task.models:
+        versions |= library_versions(model.version.info.format)
     return Provenance(seed=task.request.seed, device=task.device, sources=models + datasets, versions=versions)

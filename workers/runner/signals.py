@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
 from attacks.arrays import Floats, Hashes, Ints
 from attacks.evidence import View
@@ -20,9 +19,9 @@ from models_registry.classes import Classes, realign
 from models_registry.data.records import Records
 from models_registry.features import describe
 from models_registry.feed import Feed
+from models_registry.loading import library_versions
 from models_registry.scoring import ask
 from models_registry.target import StoredAnswers, Target
-from seepage import __version__
 from seepage.errors import explaining
 from seepage.schemas.datasets import Dataset
 from seepage.schemas.models import ModelVersion
@@ -31,8 +30,8 @@ from workers.runner.link import Link
 FEATURE_BATCH_VALUES = 2**21
 
 
-def _key(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps([__version__, torch.__version__, *parts]).encode()).hexdigest()
+def _key(*parts: Any, format_name: str = "") -> str:
+    return hashlib.sha256(json.dumps([library_versions(format_name), *parts]).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ class OpenModel:
             return self._ask(data, feed, rows, view)
         model = [version.sha256, version.spec.model_dump_json(), version.info.output, self.classes.names]
         asked = [data.identity, repr(feed), repr(view), hashlib.sha256(rows.tobytes()).hexdigest()]
-        key = _key("log-probs", self.device, model, asked)
+        key = _key("log-probs", self.device, model, asked, format_name=version.info.format)
         if (found := self.link.cached(key)) is not None:
             self.on_answers(len(rows))
             return found

@@ -46,12 +46,13 @@ ATEN = frozenset(
     constant_pad_nd pad reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d
     replication_pad3d
 
-    alias broadcast_tensors broadcast_to cat chunk clone column_stack concat concatenate contiguous copy detach diag
-    diag_embed diagonal expand expand_as flatten flip gather hstack index index_add index_copy index_fill index_put
-    index_select lift_fresh_copy meshgrid moveaxis movedim mT narrow numpy_T permute repeat repeat_interleave
-    reshape reshape_as roll rot90 scatter scatter_add scatter_reduce select select_scatter slice slice_scatter
-    split split_with_sizes squeeze stack swapaxes swapdims t take_along_dim tensor_split tile to _to_copy transpose
-    tril triu type_as unbind unflatten unfold unsafe_chunk unsafe_split _unsafe_view unsqueeze view view_as vstack
+    alias as_strided broadcast_tensors broadcast_to cat chunk clone column_stack concat concatenate contiguous copy
+    detach diag diag_embed diagonal expand expand_as flatten flip gather hstack index index_add index_copy index_fill
+    index_put index_select lift_fresh_copy meshgrid moveaxis movedim mT narrow numpy_T permute repeat
+    repeat_interleave reshape reshape_as roll rot90 scatter scatter_add scatter_reduce select select_scatter slice
+    slice_scatter split split_with_sizes squeeze stack swapaxes swapdims t take_along_dim tensor_split tile to
+    _to_copy transpose tril triu type_as unbind unflatten unfold unsafe_chunk unsafe_split _unsafe_view unsqueeze view
+    view_as vstack
 
     angle complex conj fft_fft fft_fft2 fft_ifft fft_ifft2 fft_irfft fft_irfft2 fft_rfft fft_rfft2 hann_window imag
     real stft view_as_complex view_as_real
