@@ -32,7 +32,7 @@ from seepage.schemas.models import ModelSpec
 
 
 def compare(
-    name: str, model: Path, data: Path, own: Callable, inputs, sizes: Sequence[int], turns: int = 5, **spec
+    name: str, model: Path, data: Path, own: Callable, inputs, sizes: Sequence[int], turns: int = 11, **spec
 ) -> None:
     target, records = (
         load_target(model, Loading(ModelSpec(), "cpu", unpacked=True)),

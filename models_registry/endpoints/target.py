@@ -85,7 +85,8 @@ class EndpointTarget(Target):
         pool = ThreadPoolExecutor(self._endpoint.concurrency)
         try:
             for part in self._split(batches):
-                waiting.append((part, pool.submit(self._ask, part)))
+                # Encoded here, ahead of its turn, so that a request's slot is spent only on waiting.
+                waiting.append((part, pool.submit(self._ask, part, self._protocol.encode(part))))
                 # More are queued than can be in flight, so that one slow reply does not idle the rest.
                 if len(waiting) >= 4 * self._endpoint.concurrency:
                     yield self._collect(*waiting.popleft())
@@ -120,8 +121,10 @@ class EndpointTarget(Target):
             self.confirm_unchanged()
         return answer
 
-    def _ask(self, batch: Batch, *, afresh: bool = False) -> Answer:
-        content, headers = self._protocol.encode(batch)
+    def _ask(
+        self, batch: Batch, encoded: tuple[bytes, dict[str, str]] | None = None, *, afresh: bool = False
+    ) -> Answer:
+        content, headers = encoded or self._protocol.encode(batch)
         journal = None if afresh else self._journal
         answer = journal.recall(content) if journal else None
         if answer is None and len(batch) <= self._accepted_size:

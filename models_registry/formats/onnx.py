@@ -38,8 +38,6 @@ class OnnxTarget(Target):
 
         options = runtime.SessionOptions()
         options.log_severity_level = 4
-        # Threads that spin after a run would take the cores from the attacks.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
         self._session = runtime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
         self._tensors = self._session.get_inputs()
         self._fixed = next((size for tensor in self._tensors for size in tensor.shape[:1] if _is_fixed(size)), None)

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
 import pandas as pd
 import torch
@@ -90,7 +91,12 @@ class SklearnTarget(Target):
         share = max(-(-len(batch) // threads), LEAST_SHARE)
         with ThreadPoolExecutor(threads) as pool:
             parts = (take(batch, slice(start, start + share)) for start in range(0, len(batch), share))
-            return np.concatenate(list(pool.map(self._answer, parts)))
+            return np.concatenate(list(pool.map(self._answer_alone, parts)))
+
+    def _answer_alone(self, part: Batch) -> NDArray[Any]:
+        """On this thread, whatever `n_jobs` the model was saved with."""
+        with joblib.parallel_config(backend="sequential"):
+            return self._answer(part)
 
 
 def _steps(model: Any) -> list[Any]:

@@ -35,7 +35,7 @@ class Pt2Target(Target):
         names = {node.target.split(".")[-2] for node in self.program.nodes}
         self._mutates = any(name.endswith("_") for name in names)
         if self._device == "cpu":
-            self.batch_values = 2**18 if any(kind in name for name in names for kind in _WIDENING) else 2**20
+            self.batch_values = 2**16 if any(kind in name for name in names for kind in _WIDENING) else 2**20
         if any(map(_trains, self.program.nodes)):
             raise InputError(
                 "The model was exported in training mode, so dropout or batch norm makes its outputs vary. "
