@@ -16,7 +16,7 @@ MOST_OBJECTS = 1_000_000
 
 def download_from_hub(pinned: str, scratch: Path, settings: Settings) -> Path:
     hub = require("huggingface_hub", "transformers", "huggingface")
-    require_allowed(hub.constants.ENDPOINT, settings.allowed_hosts)
+    require_allowed(hub.HfApi().endpoint, settings.allowed_hosts)
     repository, _, commit = pinned.partition("@")
     folder = scratch / "hub"
     with explaining(f"{pinned} cannot be fetched", "Check the name and commit. A private model needs HF_TOKEN."):

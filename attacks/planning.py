@@ -75,7 +75,7 @@ def foreseen_objections(chosen: Sequence[AttackChoice], sizes: dict[SetRole, flo
     widest = {graded_role(attack, list(sizes)): attack for attack in sorted(counted, key=lambda a: a.cross_fitted)}
     for role, attack in widest.items():
         roc = Roc.chance(Sizes(sizes[role], sizes["non_member"]), attack.inflation)
-        found += doubts(roc, policy.limits, f"{attack.name} on so few {role} records and non-members")
+        found += doubts({attack.name: roc}, policy.limits, f"on so few {role} records and non-members")
     return found
 
 

@@ -36,6 +36,9 @@ def match_classes(model: ModelInfo, data_labels: Iterable[str]) -> Classes:
     if model.classes_ordered and worded and (columns := _by_name(labels, numbers)) is not None:
         return Classes(names, columns)
 
+    if worded and (columns := _by_abbreviation(labels, names)) is not None:
+        return Classes(names, columns)
+
     distinct = {loose(label): label for label in labels}
     unnamed = [loose(name) for name in names] == numbers
     if unnamed and len(distinct) == len(names):
@@ -67,3 +70,13 @@ def _by_name(labels: list[str], names: list[str]) -> dict[str, int] | None:
     known = Spellings(names)
     found = {label: column for label in labels if (column := known.find(label)) is not None}
     return found if len(found) == len(labels) else None
+
+
+def _by_abbreviation(labels: list[str], names: list[str]) -> dict[str, int] | None:
+    """Such as `pos` for `POSITIVE`, if each label begins just one name, and no two begin the same."""
+    keys = list(map(loose, names))
+    found = {label: [column for column, key in enumerate(keys) if key.startswith(loose(label))] for label in labels}
+    if any(len(columns) != 1 for columns in found.values()):
+        return None
+    columns = {label: column for label, (column,) in found.items()}
+    return columns if len(set(columns.values())) == len(set(map(loose, labels))) else None

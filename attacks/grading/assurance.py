@@ -1,6 +1,6 @@
 """The tests behind `pass` that the planner can also apply before anything runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import get_args
 
 from attacks.catalogue import Attack
@@ -36,34 +36,31 @@ def unmet_requirements(counted: Sequence[Attack], policy: Policy) -> Iterator[Re
             yield Reason(code="required", message=f"The policy requires {name}, which did not run.", attack=name)
 
 
-def doubts(roc: Roc, limits: Limits, subject: str) -> list[Reason]:
-    """Why the upper bounds of `subject`, such as "loss overall", do not rule a leak out."""
-    found = []
-    auc, tpr = roc.auc(), roc.tpr_at(0.01)
+def doubts(rocs: Mapping[str, Roc], limits: Limits, place: str) -> list[Reason]:
+    """Why some attacks' upper bounds on the same records do not rule a leak out. `rocs` is by attack name."""
+    found = [(name, *doubt) for name, roc in rocs.items() for doubt in _doubts(roc, limits, f"{name} {place}")]
+    remedy = _records_needed(list(rocs.values()), limits) if found else ""
+    return [Reason(code=code, message=message, remedy=remedy, attack=name) for name, code, message in found]
+
+
+def _doubts(roc: Roc, limits: Limits, subject: str) -> Iterator[tuple[str, str]]:
+    auc, tpr, limit = roc.auc(), roc.tpr_at(0.01), limits.tpr_at_1pct_fpr
     if auc.high > limits.auc:
-        message = f"The AUC of {subject} could be as high as {auc.high:.3f}, against a limit of {limits.auc:g}."
-        found.append(Reason(code="unresolved", message=message, remedy=_records_needed(roc, limits)))
-    if not roc.resolves(0.01) or tpr.high > limits.tpr_at_1pct_fpr:
-        message = (
-            f"The TPR at 1% FPR of {subject} could be as high as {tpr.high:.3f}, "
-            f"against a limit of {limits.tpr_at_1pct_fpr:g}."
-            if roc.resolves(0.01)
-            else f"There are too few non-members to measure the TPR at 1% FPR of {subject}."
-        )
+        yield "unresolved", f"The AUC of {subject} could be {auc.high:.3f}, against a limit of {limits.auc:g}."
+    if not roc.resolves(0.01):
+        yield "tpr-resolution", f"There are too few non-members to measure the TPR at 1% FPR of {subject}."
+    elif tpr.high > limit:
         # Only a shortage of records can be waived, not a measured rate that is itself over the limit.
-        over = roc.resolves(0.01) and tpr.value > limits.tpr_at_1pct_fpr
-        code = "unresolved" if over else "tpr-resolution"
-        found.append(Reason(code=code, message=message, remedy=_records_needed(roc, limits)))
-    return found
+        code = "unresolved" if tpr.value > limit else "tpr-resolution"
+        yield code, f"The TPR at 1% FPR of {subject} could be {tpr.high:.3f}, against a limit of {limit:g}."
 
 
-def _records_needed(roc: Roc, limits: Limits) -> str:
+def _records_needed(rocs: Sequence[Roc], limits: Limits) -> str:
     for factor in GROWTH:
-        larger = roc.scaled(factor)
-        tight = larger.auc().high <= limits.auc and larger.tpr_at(0.01).high <= limits.tpr_at_1pct_fpr
-        if tight and larger.resolves(0.01):
+        if not any(any(_doubts(roc.scaled(factor), limits, "")) for roc in rocs):
+            sizes = rocs[0].scaled(factor).sizes
             return (
-                f"If the figures hold, about {larger.sizes.members:,.0f} independent training records and "
-                f"{larger.sizes.non_members:,.0f} non-members would settle it."
+                f"If the figures hold, about {sizes.members:,.0f} independent training records and "
+                f"{sizes.non_members:,.0f} non-members would settle it."
             )
-    return "The estimate is at or over the limit, so more records would probably show a leak."
+    return "An estimate is at or over its limit, so more records would probably show a leak."

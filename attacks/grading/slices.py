@@ -14,7 +14,7 @@ from attacks.pool import Pool
 By = Literal["class", "group", "update"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Slice:
     by: By | None
     """None for all records."""

@@ -1,10 +1,13 @@
 """The verdict: `fail` on proof of a leak, `pass` on proof of none, and otherwise `inconclusive`."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from attacks.grading.assurance import counts_under, doubts, unmet_requirements
 from attacks.grading.leaks import Graded, find_leaks
+from attacks.grading.roc import Roc
+from attacks.grading.slices import Slice
 from seepage.schemas.base import Verdict
 from seepage.schemas.policies import Policy
 from seepage.schemas.reports import Reason
@@ -53,6 +56,7 @@ def _missing(counted: Sequence[Graded], policy: Policy) -> Iterator[Reason]:
 
 
 def _unproven(counted: Sequence[Graded], policy: Policy) -> Iterator[Reason]:
+    bounded: dict[Slice, dict[str, Roc]] = defaultdict(dict)
     for entry in counted:
         name = entry.attack.name
         auc = entry.rocs[0].auc(INVERTED_ALPHA / len(counted))
@@ -65,5 +69,6 @@ def _unproven(counted: Sequence[Graded], policy: Policy) -> Iterator[Reason]:
             )
         for part, roc in zip(entry.slices, entry.rocs, strict=True):
             if part.by is None or (part.by == "class" and part.name in policy.required_classes):
-                for reason in doubts(roc, policy.limits, f"{name} {part.place}"):
-                    yield reason.model_copy(update={"attack": name})
+                bounded[part][name] = roc
+    for part, rocs in bounded.items():
+        yield from doubts(rocs, policy.limits, part.place)

@@ -54,6 +54,7 @@ def test_nan_outputs_are_an_error():
         (model(12), ["10", "2"], [10, 2]),
         (model(2, [" <=50K", " >50K"]), [">50K.", "<=50k"], [1, 0]),
         (model(2, ["NEGATIVE", "POSITIVE"]), [1, 0], [1, 0]),
+        (model(2, ["NEGATIVE", "POSITIVE"]), ["pos", "neg"], [1, 0]),
         (model(2, ["LABEL_0", "LABEL_1"]), ["pos", "neg"], [1, 0]),
         (model(2, ["2", "1"]), [1, 2], [1, 0]),
     ],
@@ -67,6 +68,7 @@ def test_labels_map_to_the_models_classes(info, labels, columns):
     ("info", "labels"),
     [
         (model(3), ["cat", "dog"]),
+        (model(2, ["negative", "neutral"]), ["ne", "neg"]),
         (model(2, ["1", "2"]), ["0", "1"]),
         (model(2), ["0", "1", "2"]),
         (model(2, ["ham", "spam"], classes_ordered=False), ["0", "1"]),

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -24,15 +25,15 @@ def idle(tmp_path_factory):
 @pytest.fixture
 def slow(files):
     """Starts a job that lasts about three seconds, and returns when it is under way."""
-    with endpoint(files.logits, latency=0.03) as server:
+    with endpoint(files.logits, latency=0.06) as server:
 
-        def start(client):
+        def start(client, under_way=200):
             files.register(client)
             settings = {"url": f"{server.url}/v2/models/m", "batch_size": 32, "concurrency": 1}
             model = client.register_model(endpoint=settings)
             server.answered.clear()
             job = submit(client, model, "train", "holdout")
-            eventually(lambda: server.records > 200)
+            eventually(lambda: server.records >= under_way)
             return job
 
         start.server = server
@@ -81,8 +82,9 @@ def test_a_killed_runner_costs_one_attempt_and_only_the_queries_in_flight(embedd
 def test_a_job_that_keeps_crashing_is_given_up_with_the_reason(embedded, client, slow):
     job = slow(client)
     while not (state := client.http.get(f"/jobs/{job}").json())["finished_at"]:
-        for runner in runners(embedded.process):
-            runner.kill()
+        with suppress(psutil.NoSuchProcess):
+            for runner in runners(embedded.process):
+                runner.kill()
         time.sleep(0.1)
     assert (state["status"], state["attempts"]) == ("failed", 3)
     assert "SIGKILL" in state["error"]
@@ -90,7 +92,7 @@ def test_a_job_that_keeps_crashing_is_given_up_with_the_reason(embedded, client,
 
 def test_a_runner_is_held_to_its_time_limit(tmp_path, slow):
     with serving(tmp_path, SEEPAGE_JOB_SECONDS="1.2") as service:
-        assert "SEEPAGE_JOB_SECONDS" in service.client().wait(slow(service.client())).error
+        assert "SEEPAGE_JOB_SECONDS" in service.client().wait(slow(service.client(), under_way=0)).error
 
 
 def test_a_killed_service_leaves_no_orphan_and_finishes_the_job_on_restart(tmp_path, slow):
