@@ -83,12 +83,14 @@ async def _read_form(request: Request, folder: Path, settings: Settings) -> tupl
 
 
 def _add_field(fields: dict[str, str], field: Field) -> None:
-    fields[(field.field_name or b"").decode()] = (field.value or b"").decode()
+    # A browser sends the fields that were left blank too.
+    if field.value:
+        fields[(field.field_name or b"").decode()] = field.value.decode()
 
 
 def _decoded(schema: type[BaseModel], name: str, text: str) -> Any:
-    """A field that is a list or an object arrives as JSON."""
-    if name not in _structured(schema):
+    """A field that is a list, an object or the empty text arrives as JSON."""
+    if name not in _structured(schema) and text != '""':
         return text
     try:
         return from_json(text)
@@ -109,7 +111,7 @@ def _json_schema(schema: type[BaseModel]) -> dict[str, Any]:
 def documented_body(schema: type[BaseModel], example: dict[str, Any]) -> dict[str, Any]:
     """OpenAPI for a route that reads its own body. The nested schemas are in the document as parts of its reply."""
     fields = {key: value for key, value in _json_schema(schema).items() if key != "$defs"}
-    # Swagger's form sends every field, and leaves out only those that are blank.
+    # Without an example, Swagger's form would fill each field with a placeholder.
     blank = {name: spec | {"example": example.get(name, "")} for name, spec in fields["properties"].items()}
     file = {"type": "string", "format": "binary", "description": "The file, or a zip of the folder."}
     form = fields | {"properties": {"file": file, **blank}}

@@ -158,7 +158,9 @@ class Client:
             return None
 
     def _upload(self, path: str, file: Path, fields: dict[str, Any]) -> Any:
-        form = {name: value if isinstance(value, str) else json.dumps(value) for name, value in fields.items()}
+        form = {
+            name: value if value and isinstance(value, str) else json.dumps(value) for name, value in fields.items()
+        }
         with file.open("rb") as stream:
             return self.request("POST", path, data=form, files={"file": ("upload", stream)}).json()
 

@@ -56,6 +56,16 @@ def test_every_openapi_example_runs(client, files):
     assert references <= set(schemas)
 
 
+def test_the_documented_forms_work_as_a_browser_sends_them(client, files):
+    paths = httpx.get(f"{client.url}/openapi.json").json()["paths"]
+    for path, file in (("/v1/datasets", files.folder / "train.npz"), ("/v1/models/{name}/versions", files.pt2)):
+        fields = paths[path]["post"]["requestBody"]["content"]["multipart/form-data"]["schema"]["properties"]
+        form = {name: field["example"] for name, field in fields.items() if name != "file"}
+        client.request("POST", path[3:].format(name="m"), data=form, files={"file": file.read_bytes()})
+    assert client.http.get("/datasets/train").json()["info"]["labels"]
+    assert client.register_dataset(files.folder / "train.npz", label="").info.labels is None
+
+
 def test_attacks_are_listed_with_their_option_schemas(client):
     attacks = {attack["name"]: attack for attack in client.http.get("/attacks").json()["items"]}
     assert attacks["res-mia"]["options"]["properties"]["upsampling"]["enum"] == ["nearest", "bilinear"]
