@@ -46,6 +46,12 @@ def margin(logits: Floats, labels: Ints) -> Floats:
     return pick(logits, labels) - top - np.log(np.exp(others - top[:, None]).sum(axis=1))
 
 
+def find_sorted(keys: Hashes, wanted: Hashes) -> Ints:
+    """The position of each of `wanted` among the sorted `keys`, or -1."""
+    nearest = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+    return np.where(keys[nearest] == wanted, nearest, -1)
+
+
 def scramble(hashes: Hashes, seed: int, purpose: int) -> Hashes:
     """A random number for each record that depends on the record and the seed, never on row order.
 

@@ -1,7 +1,5 @@
 """The one declaration of each attack, which the API, the planner and the docs all read."""
 
-import importlib
-import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
@@ -9,6 +7,7 @@ from typing import Any, Literal, Self, TypeVar, get_type_hints
 
 from attacks import methods
 from attacks.arrays import Floats
+from attacks.discovery import import_all
 from attacks.evidence import Evidence
 from attacks.grading.roc import CROSS_FIT_INFLATION
 from seepage.schemas.base import Access, Request
@@ -99,6 +98,5 @@ def attack(
 
 @cache
 def catalogue() -> dict[str, Attack]:
-    for module in pkgutil.iter_modules(methods.__path__):
-        importlib.import_module(f"{methods.__name__}.{module.name}")
+    import_all(methods)
     return dict(sorted(_declared.items()))

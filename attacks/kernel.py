@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from attacks.arrays import Floats, Ints
+from attacks.arrays import Floats, Ints, find_sorted
 from attacks.evidence import Evidence
 
 CHUNK = 2048
@@ -77,9 +77,9 @@ def regress(evidence: Evidence, anchors: Ints, targets: Floats, *, ridge: float)
     for index, features in feature_chunks(evidence):
         similarity = kernel(scaler(features)).double()
         predicted = similarity @ weights
-        nearest = np.searchsorted(units, pool.unit[index]).clip(max=len(units) - 1)
-        related = np.flatnonzero(units[nearest] == pool.unit[index])
-        own = nearest[related]
+        anchor = find_sorted(units, pool.unit[index])
+        related = np.flatnonzero(anchor >= 0)
+        own = anchor[related]
         predicted[related] -= (similarity[related] * precision[own]).sum(1, keepdim=True) * removal[own]
         predictions[index] = predicted.cpu().numpy() + centre
     return predictions

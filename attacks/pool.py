@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from attacks.arrays import Hashes, Ints, Mask, scramble
+from attacks.arrays import Hashes, Ints, Mask, find_sorted, scramble
 from seepage.errors import InputError
 from seepage.schemas.jobs import SetRole
 from seepage.schemas.reports import LeftOut
@@ -132,8 +132,7 @@ def _shared(records: RecordSet, other: RecordSet) -> Mask:
 
 def _isin(values: Hashes, others: Hashes) -> Mask:
     # Several times faster than np.isin on millions of hashes.
-    others = np.sort(others)
-    return others[np.searchsorted(others, values).clip(max=len(others) - 1)] == values
+    return find_sorted(np.sort(others), values) >= 0
 
 
 def _usable(records: RecordSet, shared: Mask) -> Ints:

@@ -1,5 +1,6 @@
 """Made-up records to probe a model with, so that registering an endpoint sends it nobody's data."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,10 @@ TEXTS = ["A fine day.", "This was a terrible idea, and I regret it.", "Where is 
 
 def take(batch: Batch, rows: slice) -> Batch:
     return batch.iloc[rows] if isinstance(batch, pd.DataFrame) else batch[rows]
+
+
+def pieces(batch: Batch, size: int) -> Iterator[Batch]:
+    return (take(batch, slice(start, start + size)) for start in range(0, len(batch), size))
 
 
 def made_up_batch(target: Target) -> Batch:

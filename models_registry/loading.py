@@ -1,13 +1,12 @@
 """Recognise a model's format from its contents, and load it."""
 
-import importlib
-import pkgutil
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
+from attacks.discovery import import_all
 from models_registry import archives, formats
 from models_registry.target import Loading, Target
 from seepage.errors import InputError, explaining, listing
@@ -67,8 +66,7 @@ def model_format(
 
 @cache
 def known_formats() -> dict[str, Format]:
-    for module in pkgutil.walk_packages(formats.__path__, f"{formats.__name__}."):
-        importlib.import_module(module.name)
+    import_all(formats)
     return dict(sorted(_declared.items(), key=lambda item: (item[1].last_resort, item[0])))
 
 

@@ -65,7 +65,7 @@ def resolve(session: Session, project_id: int, request: JobRequest) -> JobInputs
     named = find(find_policy, "policy", request.policy) if isinstance(request.policy, str) else None
     if faults:
         raise InputError(*faults)
-    policy = named.policy if isinstance(request.policy, str) and named else Policy.model_validate(request.policy)
+    policy = named.policy if named else Policy.model_validate(request.policy)
     exact = {
         "model": versions[-1].ref,
         "updates": [Update(previous=versions[index].ref, added=update.added) for index, update in updates],

@@ -1,9 +1,7 @@
 """What an inference protocol must provide, and the JSON that most of them share."""
 
 import base64
-import importlib
 import io
-import pkgutil
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -17,6 +15,7 @@ import pandas as pd
 from PIL import Image
 from pydantic_core import from_json
 
+from attacks.discovery import import_all
 from models_registry.data.records import Batch
 from models_registry.endpoints import protocols
 from models_registry.endpoints.transport import Transport
@@ -79,8 +78,7 @@ def protocol(name: str, url_pattern: str | None = None) -> Callable[[Declared], 
 
 @cache
 def _known() -> dict[str, tuple[str | None, type[Protocol]]]:
-    for module in pkgutil.iter_modules(protocols.__path__):
-        importlib.import_module(f"{protocols.__name__}.{module.name}")
+    import_all(protocols)
     return _declared
 
 

@@ -14,7 +14,7 @@ from models_registry.data.records import Batch
 from models_registry.endpoints.journal import Journal
 from models_registry.endpoints.protocol import find_protocol
 from models_registry.endpoints.transport import TooLargeError, Transport
-from models_registry.examples import take
+from models_registry.examples import pieces, take
 from models_registry.matching import CANARY_SHARE
 from models_registry.target import Answer, Target
 from seepage.errors import Fault, InputError, explaining
@@ -78,13 +78,13 @@ class EndpointTarget(Target):
         return self._size * max(super().batch_size(shape) // self._size // 32, 1)
 
     def predict(self, batch: Batch) -> Answer:
-        return _joined([self._ask(part) for part in self._split([batch])])
+        return _joined([self._ask(part) for part in pieces(batch, self._size)])
 
     def answers(self, batches: Iterable[Batch]) -> Iterator[Answer]:
         waiting: deque[tuple[Batch, Future[Answer]]] = deque()
         pool = ThreadPoolExecutor(self._endpoint.concurrency)
         try:
-            for part in self._split(batches):
+            for part in (part for batch in batches for part in pieces(batch, self._size)):
                 # Encoded here, ahead of its turn, so that a request's slot is spent only on waiting.
                 waiting.append((part, pool.submit(self._ask, part, self._protocol.encode(part))))
                 # More are queued than can be in flight, so that one slow reply does not idle the rest.
@@ -105,13 +105,6 @@ class EndpointTarget(Target):
         if np.abs(before - now).max() > DRIFT + 4 * self._info.noise:
             raise InputError(CHANGED)
         self._checked = time.monotonic()
-
-    def _split(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        return (
-            take(batch, slice(start, start + self._size))
-            for batch in batches
-            for start in range(0, len(batch), self._size)
-        )
 
     def _collect(self, batch: Batch, pending: Future[Answer]) -> Answer:
         answer = pending.result()

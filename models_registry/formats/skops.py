@@ -17,7 +17,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from models_registry.data.records import Batch
-from models_registry.examples import TEXTS, take
+from models_registry.examples import TEXTS, pieces
 from models_registry.extras import require
 from models_registry.loading import model_format
 from models_registry.names import as_text
@@ -90,8 +90,7 @@ class SklearnTarget(Target):
         threads = torch.get_num_threads() if hasattr(_steps(self._model)[-1], "estimators_") else 1
         share = max(-(-len(batch) // threads), LEAST_SHARE)
         with ThreadPoolExecutor(threads) as pool:
-            parts = (take(batch, slice(start, start + share)) for start in range(0, len(batch), share))
-            return np.concatenate(list(pool.map(self._answer_alone, parts)))
+            return np.concatenate(list(pool.map(self._answer_alone, pieces(batch, share))))
 
     def _answer_alone(self, part: Batch) -> NDArray[Any]:
         """On this thread, whatever `n_jobs` the model was saved with."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from attacks.arrays import Floats, Hashes, Ints
+from attacks.arrays import Floats, Hashes, Ints, find_sorted
 from models_registry.data.records import Records
 from models_registry.loading import model_format
 from models_registry.target import Loading, StoredAnswers, Target
@@ -55,9 +55,7 @@ class Snapshot(StoredAnswers):
         return len(self._keys)
 
     def locate(self, records: Records, fingerprints: Callable[[], Hashes]) -> Ints:
-        wanted = fingerprints()
-        nearest = np.searchsorted(self._keys, wanted).clip(max=len(self) - 1)
-        return np.where(self._keys[nearest] == wanted, nearest, -1)
+        return find_sorted(self._keys, fingerprints())
 
     def predict(self, batch: Ints) -> Floats:
         return self._answers[batch]

@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from models_registry.data.opening import open_records
-from models_registry.data.records import Batch, Records
+from models_registry.data.records import Batch
 from models_registry.endpoints.journal import Journal
 from models_registry.endpoints.target import EndpointTarget
 from models_registry.examples import RECORDS, typical_rows
@@ -17,7 +17,7 @@ from models_registry.target import Loading, StoredAnswers, Target
 from seepage.errors import Fault, InputError, blaming, explaining
 from seepage.schemas.datasets import DatasetInfo
 from seepage.schemas.models import ModelInfo
-from workers.runner.protocol import InspectDataset, InspectModel, ModelSource
+from workers.runner.protocol import DataSource, InspectDataset, InspectModel, ModelSource
 
 
 def open_model(
@@ -42,34 +42,35 @@ def inspect_dataset(task: InspectDataset) -> DatasetInfo:
 
 
 def inspect_model(task: InspectModel) -> ModelInfo:
-    spec = task.source.spec
-    with blaming("endpoint" if spec.endpoint else "file"):
-        target = open_model(task.source, "cpu", task.sample.dataset.info if task.sample else None)
-        if isinstance(target, StoredAnswers) or task.sample is None:
-            return probe(target, spec)
+    spec, sample = task.source.spec, task.sample
+    target = open_model(task.source, "cpu", sample.dataset.info if sample else None)
+    if isinstance(target, StoredAnswers) or sample is None:
+        return probe(target, spec)
 
-        info = task.sample.dataset.info
-        with blaming("sample"):
-            feed = plan_feed(target.inputs, spec.preprocessing, info, info)
-            records = open_records(task.sample.path, task.sample.dataset.spec)
-        if feed.shape is not None:
-            target.example_shape = feed.shape
-        proof = None
-        if task.predictions is not None:
-            if len(task.predictions) > len(records):
-                raise InputError(Fault("predictions", f"There are more than the sample's {len(records)} records."))
-            proof = Proof(prepare(_first(records, len(task.predictions)), feed, target), task.predictions)
-        if not target.remote:
-            # Made-up records show the kind of output best, but some models work only on real ones.
-            with suppress(InputError):
-                return probe(target, spec, None, proof)
-            return probe(target, spec, prepare(_first(records, RECORDS), feed, target), proof)
-        # An endpoint is sent no real record, though a table's cells must be ones that its model knows.
-        tabular = feed.columns and target.inputs.kind != "text"
-        trial = prepare(typical_rows(_first(records, 1000), RECORDS), feed, target) if tabular else None
-        return probe(target, spec, trial, proof)
+    info = sample.dataset.info
+    with blaming("sample"):
+        feed = plan_feed(target.inputs, spec.preprocessing, info, info)
+    if feed.shape is not None:
+        target.example_shape = feed.shape
+    proof = None
+    if task.predictions is not None:
+        if len(task.predictions) > info.records:
+            raise InputError(Fault("predictions", f"There are more than the sample's {info.records} records."))
+        proof = Proof(prepare(_first(sample, len(task.predictions)), feed, target), task.predictions)
+    if not target.remote:
+        # Made-up records show the kind of output best, but some models work only on real ones.
+        with suppress(InputError):
+            return probe(target, spec, None, proof)
+        return probe(target, spec, prepare(_first(sample, RECORDS), feed, target), proof)
+    # An endpoint is sent no real record, though a table's cells must be ones that its model knows.
+    tabular = feed.columns and target.inputs.kind != "text"
+    trial = prepare(typical_rows(_first(sample, 1000), RECORDS), feed, target) if tabular else None
+    return probe(target, spec, trial, proof)
 
 
-def _first(records: Records, count: int) -> Batch:
+def _first(sample: DataSource, count: int) -> Batch:
+    """Opening a table reads all of it, so the sample is opened only where its records are needed."""
+    with blaming("sample"):
+        records = open_records(sample.path, sample.dataset.spec)
     batches = list(records.batches(np.arange(min(count, len(records))), count))
     return batches[0] if len(batches) == 1 else [record for batch in batches for record in batch]
