@@ -33,6 +33,12 @@ def binary_log_softmax(logit: Floats) -> Floats:
     return np.column_stack([np.minimum(-logit, 0) - tail, np.minimum(logit, 0) - tail])
 
 
+def centred_logits(log_probs: Floats) -> Floats:
+    """Logits that sum to 0. A probability rounded to 0 is small, but no outlier hundreds of nats from the rest."""
+    logits = np.maximum(log_probs, log_probs[log_probs > LOG_ZERO + 1].min() - 1)
+    return logits - logits.mean(axis=1, keepdims=True)
+
+
 def pick(values: Floats, classes: Ints) -> Floats:
     """From (records, classes), each record's value at its own entry of `classes`."""
     return values[np.arange(len(values)), classes]

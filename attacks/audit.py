@@ -3,28 +3,35 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 
-from attacks.arrays import Floats, Mask
-from attacks.catalogue import Attack, Scores, catalogue
-from attacks.evidence import Evidence, Signals
+from attacks.arrays import Floats, Ints, Mask
+from attacks.catalogue import Attack, Options, Scores, planned
+from attacks.evidence import AttackFailedError, Evidence, Signals, UnavailableError
 from attacks.grading.assurance import counts_under
 from attacks.grading.blind import blind_scores
+from attacks.grading.claims import audit_epsilon
+from attacks.grading.epsilon import Canaries
 from attacks.grading.evaluate import estimate, evaluate, limited_figures
 from attacks.grading.fit import Answers, check_fit
 from attacks.grading.leaks import Graded, best_blind, is_shifted
+from attacks.grading.likeness import check_likeness
+from attacks.grading.roc import ALPHA
 from attacks.grading.slices import Slice, slices
+from attacks.grading.thresholds import assign, assignment, thresholds
 from attacks.grading.verdict import judge
 from attacks.planning import graded_role
 from attacks.pool import Selection
 from seepage.errors import SeepageError
-from seepage.schemas.jobs import AttackChoice, Omission, SetRole
+from seepage.schemas.jobs import UPDATE_ROLES, AttackChoice, Omission, SetRole
 from seepage.schemas.policies import Policy
 from seepage.schemas.reports import (
     BlindControl,
     Controls,
+    EpsilonBounds,
     Findings,
     FitControl,
     MembershipResult,
@@ -48,6 +55,8 @@ class Brief:
     objections: Sequence[Reason] = ()
     """Doubts about the inputs that were known before the audit ran."""
     not_tested: Sequence[Omission] = ()
+    by_default: bool = False
+    """Whether the job named no attack, so that one that proves impossible is only left out."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,8 @@ class Outcome:
     findings: Findings
     scores: dict[str, Floats]
     """For each attack, one per record of the pool. NaN where it does not grade the record."""
+    assigned: Ints | None = None
+    """For each record of the pool, the update that an attack places it in, from 1. 0 is none, and -1 not graded."""
 
 
 @dataclass(frozen=True)
@@ -65,13 +76,17 @@ class _Comparison:
     slices: list[Slice]
     blind: list[Floats]
 
+    @cached_property
+    def canaries(self) -> Ints:
+        return Canaries.among(self.evidence.pool, self.evidence.seed)
+
 
 def run_audit(
     selection: Selection, signals: Signals, brief: Brief, on_stage: Callable[[str], None] = lambda stage: None
 ) -> Outcome:
     policy = brief.policy or Policy()
-    planned = [(catalogue()[choice.name], choice) for choice in brief.attacks]
-    roles = {attack.name: graded_role(attack, [part.role for part in selection.sets]) for attack, _ in planned}
+    attacks = [planned(choice) for choice in brief.attacks]
+    roles = {attack.name: graded_role(attack, [part.role for part in selection.sets]) for attack, _ in attacks}
     on_stage("controls")
     comparisons = {role: _compare(selection, signals, brief, role) for role in dict.fromkeys(roles.values())}
     blind, shift_objections = _blind_controls(comparisons)
@@ -79,24 +94,40 @@ def run_audit(
     objections = [*brief.objections, *shift_objections, *fit_objections]
 
     graded, results, columns = [], {}, {}
-    not_tested = list(brief.not_tested)
-    for attack, choice in planned:
+    not_tested, likeness, assigned = list(brief.not_tested), None, None
+    for attack, options in attacks:
         on_stage(attack.name)
         comparison, started = comparisons[roles[attack.name]], time.perf_counter()
+        evidence = comparison.evidence
         try:
-            scores = _score(attack, choice, comparison.evidence)
+            if options.demand.references and likeness is None:
+                trained = "member" if _in_role(selection, "member").any() else roles[attack.name]
+                likeness, doubts = check_likeness(_evidence(selection, signals, brief, trained), signals.references())
+                objections += doubts
+            scores = _score(attack, options, evidence)
         except SeepageError:
             raise
         except Exception as error:  # One broken attack must not hide what the others find.
-            message = f"{attack.name} broke: {type(error).__name__}: {error}"[:500]
-            objections.append(Reason(code="attack-broke", message=message, attack=attack.name))
-            not_tested.append(Omission(name=attack.name, reason=message))
+            not_tested.append(Omission(name=attack.name, reason=_why_broken(attack, error)))
+            if not (brief.by_default and isinstance(error, UnavailableError)):
+                objections.append(Reason(code="attack-broke", message=not_tested[-1].reason, attack=attack.name))
             continue
-        entry = Graded(attack, scores.values, comparison.slices, comparison.blind)
+        # Neither bound on epsilon allows for scores that learn from other records' membership.
+        canaries = None if attack.cross_fitted else Canaries.of(scores.values, comparison.canaries)
+        entry = Graded(attack, scores.values, comparison.slices, comparison.blind, canaries)
         graded.append(entry)
-        results[attack.name] = _result(entry, scores, choice, comparison.evidence, roles[attack.name], started)
+        placed = None if scores.by_update is None else assign(scores.by_update, evidence.pool)
+        results[attack.name] = MembershipResult(
+            **_figures(entry, scores, placed, evidence, policy),
+            graded=roles[attack.name],
+            options=options.model_dump(mode="json", exclude_none=True),
+            seconds=round(time.perf_counter() - started, 3),
+        )
         columns[attack.name] = np.full(len(selection.pool), np.nan)
-        columns[attack.name][comparison.evidence.positions] = scores.values
+        columns[attack.name][evidence.positions] = scores.values
+        if placed is not None:
+            assigned = np.full(len(selection.pool), -1)
+            assigned[evidence.positions] = placed + 1
         if not counts_under(policy, attack.access):
             reason = f"It ran, but needs more access than the policy's '{policy.access}', so it does not count."
             not_tested.append(Omission(name=attack.name, reason=reason))
@@ -108,49 +139,62 @@ def run_audit(
         waived=judgement.waived,
         summaries=_summaries(graded, objections, policy),
         results=results,
-        controls=Controls(blind=blind, fit=fit, left_out=selection.left_out),
+        controls=Controls(blind=blind, fit=fit, left_out=selection.left_out, references=likeness),
         not_tested=not_tested,
+        epsilon=audit_epsilon(graded, policy),
     )
-    return Outcome(findings, columns)
+    return Outcome(findings, columns, assigned)
 
 
 def _in_role(selection: Selection, role: SetRole) -> Mask:
     return np.array([part.role == role for part in selection.sets])[selection.pool.source]
 
 
-def _compare(selection: Selection, signals: Signals, brief: Brief, role: SetRole) -> _Comparison:
+def _evidence(selection: Selection, signals: Signals, brief: Brief, role: SetRole) -> Evidence:
     positions = np.flatnonzero(_in_role(selection, role) | ~selection.pool.member)
-    evidence = Evidence(selection.pool.take(positions), positions, signals, len(brief.versions) - 1, brief.seed)
-    parts = slices(evidence.pool, brief.classes, by_update=role == "added", seed=brief.seed)
+    return Evidence(selection.pool, positions, signals, len(brief.versions) - 1, brief.seed, role == "removed")
+
+
+def _compare(selection: Selection, signals: Signals, brief: Brief, role: SetRole) -> _Comparison:
+    evidence = _evidence(selection, signals, brief, role)
+    parts = slices(evidence.pool, brief.classes, by_update=role in UPDATE_ROLES, seed=brief.seed)
     return _Comparison(evidence, parts, blind_scores(evidence) if brief.has_features else [])
 
 
-def _score(attack: Attack, choice: AttackChoice, evidence: Evidence) -> Scores:
-    scores = attack.score(evidence, attack.options.model_validate(choice.options))
+def _score(attack: Attack, options: Options, evidence: Evidence) -> Scores:
+    scores = attack.score(evidence, options)
     if not np.isfinite(scores.values).all():
         raise ArithmeticError("some scores are not finite")
     return scores
 
 
-def _result(
-    entry: Graded, scores: Scores, choice: AttackChoice, evidence: Evidence, role: SetRole, started: float
-) -> MembershipResult:
-    everyone = entry.slices[0].index
-    core = evidence.pool.take(everyone)
-    overall = evaluate(entry.rocs[0], scores.values[everyone], core.member, core.unit, core.halves(evidence.seed))
-    return MembershipResult(
-        **dict(overall),
-        graded=role,
-        access=entry.attack.access,
-        options=choice.options,
-        breakdown=[
-            SliceFigures(by=part.by, name=part.name, **limited_figures(roc, part.member))
-            for part, roc in zip(entry.slices, entry.rocs, strict=True)
-            if part.by is not None
-        ],
-        details=scores.details,
-        seconds=round(time.perf_counter() - started, 3),
-    )
+def _why_broken(attack: Attack, error: Exception) -> str:
+    if isinstance(error, UnavailableError):
+        return f"{attack.name} could not run. {error}"
+    if isinstance(error, AttackFailedError):
+        return f"{attack.name} failed. {error}"
+    return f"{attack.name} broke: {type(error).__name__}: {error}"[:500]
+
+
+def _figures(entry: Graded, scores: Scores, placed: Ints | None, evidence: Evidence, policy: Policy) -> dict[str, Any]:
+    """The fields of a `MembershipResult` that follow from the scores."""
+    everyone, canaries = entry.slices[0].index, entry.canaries
+    core, values = evidence.pool.take(everyone), scores.values[everyone]
+    half = core.halves(evidence.seed)
+    figures = dict(evaluate(entry.rocs[0], values, core.member, core.unit, half))
+    if "updates" in entry.attack.needs:
+        figures["thresholds"] = thresholds(values, core.member, half, scores.rehearsed)
+    if scores.over_chain:
+        figures["assignment"] = assignment(core, entry.rocs[0], None if placed is None else placed[everyone])
+    if canaries is not None:
+        bounds = {"from_precision": canaries.from_precision(), "one_run": canaries.one_run(policy.delta, ALPHA)}
+        figures["epsilon"] = EpsilonBounds(**bounds)
+    breakdown = [
+        SliceFigures(by=part.by, name=part.name, **limited_figures(roc, part.member))
+        for part, roc in zip(entry.slices, entry.rocs, strict=True)
+        if part.by is not None
+    ]
+    return figures | {"access": entry.attack.access, "breakdown": breakdown, "details": scores.details}
 
 
 def _blind_controls(comparisons: dict[SetRole, _Comparison]) -> tuple[list[BlindControl], list[Reason]]:

@@ -1,19 +1,32 @@
 """The one declaration of each attack, which the API, the planner and the docs all read."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import astuple, dataclass, field, replace
 from functools import cache
 from typing import Any, Literal, Self, TypeVar, get_type_hints
 
 from attacks import methods
-from attacks.arrays import Floats
+from attacks.arrays import Floats, Mask
 from attacks.discovery import import_all
 from attacks.evidence import Evidence
 from attacks.grading.roc import CROSS_FIT_INFLATION
+from seepage.errors import InputError
 from seepage.schemas.base import Access, Request
-from seepage.schemas.jobs import AttackInfo
+from seepage.schemas.jobs import AttackChoice, AttackInfo
 
-Need = Literal["true-labels", "images", "features", "updates"]
+Need = Literal["true-labels", "images", "features", "updates", "chain", "all-weights", "references", "rehearsal"]
+LACKING: dict[Need, str] = {
+    "true-labels": "It needs the true label of every record. Add `y` to each .npz, or name the label column.",
+    "images": "It needs image records, and a model that can be asked about altered images.",
+    "features": "It needs the records' features, and the datasets hold none.",
+    "updates": "It needs a previous version that gives scores, and the records that the update added.",
+    "chain": "It needs a chain of updates.",
+    "all-weights": "It needs the weights of every version.",
+    "references": "It needs reference models. Give a `recipe` for a torch or Hugging Face model, or name "
+    "`references` that you trained.",
+    "rehearsal": "It needs to rehearse an update. Give a `recipe` with an `update`, and `members` unless that is "
+    "`sgd-new`.",
+}
 
 
 @dataclass(frozen=True)
@@ -23,6 +36,38 @@ class Situation:
     access: Access
     has: frozenset[Need]
     image_size: tuple[int, int] | None = None
+    on_request: Mapping[Need, str] = field(default_factory=dict)
+    """What is on offer but left out of a default audit, and why."""
+    weights_count: bool = True
+    """Whether the policy's attacker has the weights."""
+    named_references: int = 0
+    usual_references: int = 16
+    usual_queries: int = 1
+    usual_earlier_records: int = 5000
+
+    def require(self, need: Need) -> None:
+        if need not in self.has:
+            raise InputError(LACKING[need])
+
+    def offers_by_default(self, need: Need) -> bool:
+        return need in self.has and need not in self.on_request
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What must be made ready for an attack, beyond the plain pass that all share."""
+
+    references: int = 0
+    views: int = 1
+    """Of each record, by the audited version and by each reference."""
+    rehearsal: bool = False
+    whole_chain: bool = False
+    """Whether every version is asked about every update's records."""
+    earlier_records: int = 0
+    """Known training records that the versions around each update are asked about."""
+
+    def __or__(self, other: "Demand") -> "Demand":
+        return Demand(*map(max, astuple(self), astuple(other)))
 
 
 class Options(Request):
@@ -36,12 +81,27 @@ class Options(Request):
         """Queries for a set of this size, beyond the plain pass that all attacks share."""
         return 0
 
+    @property
+    def demand(self) -> Demand:
+        return Demand()
+
+    @property
+    def access(self) -> Access | None:
+        """Where it depends on the options."""
+        return None
+
 
 @dataclass(frozen=True)
 class Scores:
     values: Floats
     """One per record. Higher means member."""
     details: dict[str, Any] = field(default_factory=dict)
+    rehearsed: tuple[Floats, Mask] | None = None
+    """The same scores for a rehearsed update, and which records it added."""
+    over_chain: bool = False
+    """Whether the scores know nothing of which update a record is tested against."""
+    by_update: Floats | None = None
+    """(records, updates), where the attack tells the updates apart."""
 
 
 @dataclass(frozen=True)
@@ -100,3 +160,10 @@ def attack(
 def catalogue() -> dict[str, Attack]:
     import_all(methods)
     return dict(sorted(_declared.items()))
+
+
+def planned(choice: AttackChoice) -> tuple[Attack, Options]:
+    """An attack as a plan has it, with the access that its options need."""
+    declared = catalogue()[choice.name]
+    options = declared.options.model_validate(choice.options)
+    return replace(declared, access=options.access or declared.access), options

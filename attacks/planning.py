@@ -1,29 +1,27 @@
 """Choose the attacks and their options, and foresee whether `pass` can be reached."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from difflib import get_close_matches
+from functools import reduce
+from operator import or_
 
 from pydantic import ValidationError
 
-from attacks.catalogue import Attack, Need, Situation, catalogue
+from attacks.catalogue import LACKING, Attack, Demand, Situation, catalogue, planned
 from attacks.grading.assurance import counts_under, doubts, unmet_requirements, within_access
 from attacks.grading.roc import Roc, Sizes
-from seepage.errors import Fault, InputError, listing
-from seepage.schemas.jobs import AttackChoice, Omission, SetRole
+from seepage.errors import Fault, InputError, blaming, listing
+from seepage.schemas.jobs import UPDATE_ROLES, AttackChoice, Omission, SetRole
 from seepage.schemas.policies import Policy
 from seepage.schemas.reports import Reason
-
-LACKING: dict[Need, str] = {
-    "true-labels": "It needs the true label of every record. Add `y` to each .npz, or name the label column.",
-    "images": "It needs image records, and a model that can be asked about altered images.",
-    "features": "It needs the records' features, and the datasets hold none.",
-    "updates": "It needs a previous version that gives scores, and the records that the update added.",
-}
 
 
 def graded_role(attack: Attack, roles: Sequence[SetRole]) -> SetRole:
     """Without `members`, the added records are the only training records that any attack can look for."""
-    return "added" if "updates" in attack.needs or "member" not in roles else "member"
+    if "member" in roles and "updates" not in attack.needs:
+        return "member"
+    return next(role for role in roles if role in UPDATE_ROLES)
 
 
 def choose_attacks(
@@ -35,7 +33,8 @@ def choose_attacks(
         for name in policy.required_attacks
         if name not in catalogue()
     ]
-    possible = [name for name, attack in catalogue().items() if _obstacle(attack, situation) is None]
+    situation = replace(situation, weights_count=counts_under(policy, "weights"))
+    possible = [name for name, attack in catalogue().items() if _why_not_usual(attack, situation) is None]
     chosen: dict[str, AttackChoice] = {}
     for position, choice in enumerate(wanted or [AttackChoice(name=name) for name in possible]):
         field = f"attacks.{position}"
@@ -55,7 +54,7 @@ def choose_attacks(
     if faults:
         raise InputError(*faults)
     skipped = [
-        Omission(name=name, reason=_obstacle(attack, situation) or "The job did not ask for it.")
+        Omission(name=name, reason=_why_not_usual(attack, situation) or "The job did not ask for it.")
         for name, attack in catalogue().items()
         if name not in chosen
     ]
@@ -63,12 +62,16 @@ def choose_attacks(
 
 
 def extra_queries(choice: AttackChoice, records: int) -> int:
-    return catalogue()[choice.name].options.model_validate(choice.options).extra_queries(records)
+    return planned(choice)[1].extra_queries(records)
+
+
+def demand_of(chosen: Sequence[AttackChoice]) -> Demand:
+    return reduce(or_, (planned(choice)[1].demand for choice in chosen), Demand())
 
 
 def foreseen_objections(chosen: Sequence[AttackChoice], sizes: dict[SetRole, float], policy: Policy) -> list[Reason]:
     """What would stand in the way of `pass` even if every attack scored at chance."""
-    counted = [catalogue()[choice.name] for choice in chosen]
+    counted = [planned(choice)[0] for choice in chosen]
     counted = [attack for attack in counted if counts_under(policy, attack.access)]
     found = list(unmet_requirements(counted, policy))
     # Of the attacks on one set, a cross-fitted one has the widest intervals.
@@ -83,6 +86,11 @@ def _obstacle(attack: Attack, situation: Situation) -> str | None:
     if not within_access(attack.access, situation.access):
         return f"It needs the model's {attack.access}, and the model gives only {situation.access}."
     return next((LACKING[need] for need in sorted(attack.needs - situation.has)), None)
+
+
+def _why_not_usual(attack: Attack, situation: Situation) -> str | None:
+    declined = (situation.on_request[need] for need in sorted(attack.needs) if need in situation.on_request)
+    return _obstacle(attack, situation) or next(declined, None)
 
 
 def _resolve(choice: AttackChoice, situation: Situation, field: str) -> AttackChoice:
@@ -100,7 +108,9 @@ def _resolve(choice: AttackChoice, situation: Situation, field: str) -> AttackCh
             for item in error.errors()
         ]
         raise InputError(*faults) from error
-    return AttackChoice(name=choice.name, options=options.resolve(situation).model_dump(mode="json"))
+    with blaming(f"{field}.options"):
+        resolved = options.resolve(situation)
+    return AttackChoice(name=choice.name, options=resolved.model_dump(mode="json", exclude_none=True))
 
 
 def _unknown(kind: str, name: str, known: list[str]) -> str:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from attacks.arrays import Hashes, Ints, Mask, find_sorted, scramble
 from seepage.errors import InputError
-from seepage.schemas.jobs import SetRole
+from seepage.schemas.jobs import UPDATE_ROLES, SetRole
 from seepage.schemas.reports import LeftOut
 
 # A class is rare if it has under half of an even share, and the sample would hold fewer records than this.
@@ -22,6 +22,8 @@ class Draw(IntEnum):
     FOLD = 1
     UPDATE = 2
     ANCHOR = 3
+    BLOCK = 4
+    REFERENCE = 5
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Pool:
     member: Mask
     label: Ints
     """-1 without labels."""
+    fingerprint: Hashes
     unit: Hashes
     """Records that share a unit are not independent: one subject, or else copies of one record."""
     group: NDArray[Any]
@@ -72,6 +75,11 @@ class Pool:
         candidates = np.flatnonzero(among)
         _, first = np.unique(scramble(self.unit[candidates], seed, Draw.ANCHOR), return_index=True)
         return candidates[first[:most]]
+
+    def distinct(self) -> Ints:
+        """All records but those of `members` that an update's set holds too."""
+        changed = self.member & (self.update >= 0)
+        return np.flatnonzero(changed | ~np.isin(self.fingerprint, self.fingerprint[changed]))
 
 
 @dataclass(frozen=True)
@@ -110,7 +118,7 @@ def select(sets: Sequence[RecordSet], *, limit: int, seed: int) -> Selection:
         _sample(index, records, _usable(records, both), limit, seed)
         for index, (records, both) in enumerate(zip(sets, shared, strict=True))
     ]
-    added = [part for part, records in zip(parts, sets, strict=True) if records.role == "added"]
+    added = [part for part, records in zip(parts, sets, strict=True) if records.role in UPDATE_ROLES]
     for update, part in enumerate(added):
         part.update[:] = update
     if added:
@@ -170,6 +178,7 @@ def _sample(index: int, records: RecordSet, rows: Ints, limit: int, seed: int) -
         row=rows,
         member=np.full(count, records.role != "non_member"),
         label=np.full(count, -1) if records.labels is None else records.labels[rows],
+        fingerprint=records.fingerprints[rows],
         unit=(records.fingerprints if records.subjects is None else records.subjects)[rows],
         group=np.full(count, "", dtype=object) if records.groups is None else records.groups[rows],
         update=np.full(count, -1),

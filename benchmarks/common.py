@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import json
 import subprocess
 import sys
 import threading
@@ -9,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 
 import seepage
@@ -22,11 +24,31 @@ def seconds(work: Callable[..., Any], *arguments: Any, **options: Any) -> float:
     return time.perf_counter() - started
 
 
-def run_job(client: seepage.Client, model: str, members: str, non_members: str, **more: Any) -> Report:
+def run_job(client: seepage.Client, model: str, members: str | None, non_members: str, **more: Any) -> Report:
     job = client.wait(
         client.submit(seepage.JobRequest(model=model, members=members, non_members=non_members, **more)).id
     )
+    if job.status != "succeeded":
+        raise RuntimeError(job.error)
     return client.result(job.id)
+
+
+def register_records(client: seepage.Client, folder: Path, x: np.ndarray, y: np.ndarray) -> str:
+    np.savez(folder / "records.npz", x=x, y=y)
+    return client.register_dataset(folder / "records.npz").name
+
+
+def register_network(client: seepage.Client, folder: Path, model: Any, example: np.ndarray) -> str:
+    return client.register_model(seepage.export_model(model, folder / "model.pt2", example)).ref
+
+
+def run_peer(python: str, script: str, *arguments: object) -> Any:
+    """Run a script of `benchmarks/peers` in the peers' own environment, and read the JSON that it prints last."""
+    command = [python, "-m", f"benchmarks.peers.{script}", *map(str, arguments)]
+    done = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(done.stderr[-2000:])
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def run_command(*arguments: object, folder: Path) -> str:

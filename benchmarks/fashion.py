@@ -5,11 +5,23 @@ import os
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch import nn
+
+from benchmarks.training import fit
 
 # Where Debian's dataset-fashion-mnist puts it.
 FOLDER = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+
+
+RECIPE = {
+    "optimizer": "sgd",
+    "learning_rate": 0.05,
+    "momentum": 0.9,
+    "weight_decay": 0.0005,
+    "schedule": "cosine",
+    "epochs": 60,
+    "batch_size": 64,
+}
 
 
 def load() -> tuple[np.ndarray, np.ndarray]:
@@ -34,13 +46,4 @@ def cnn() -> nn.Module:
 
 
 def train(model: nn.Module, x: np.ndarray, y: np.ndarray, epochs: int) -> nn.Module:
-    inputs, labels = torch.as_tensor(x), torch.as_tensor(y)
-    optimiser = torch.optim.SGD(model.parameters(), 0.05, momentum=0.9, weight_decay=5e-4)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, epochs)
-    for _ in range(epochs):
-        for batch in torch.randperm(len(inputs)).split(64):
-            optimiser.zero_grad()
-            nn.functional.cross_entropy(model(inputs[batch]), labels[batch]).backward()
-            optimiser.step()
-        schedule.step()
-    return model.eval()
+    return fit(model, x, y, RECIPE | {"epochs": epochs})

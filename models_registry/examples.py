@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from attacks.arrays import Ints
 from models_registry.data.records import Batch
 from models_registry.target import StoredAnswers, Target
 from seepage.errors import InputError
@@ -19,8 +20,18 @@ MOST_VALUES = 2**28
 TEXTS = ["A fine day.", "This was a terrible idea, and I regret it.", "Where is the station?", "Seven"] * 2
 
 
-def take(batch: Batch, rows: slice) -> Batch:
+def take(batch: Batch, rows: slice | Ints) -> Batch:
+    if isinstance(batch, list) and not isinstance(rows, slice):
+        return [batch[row] for row in rows]
     return batch.iloc[rows] if isinstance(batch, pd.DataFrame) else batch[rows]
+
+
+def joined(batches: list[Batch]) -> Batch:
+    if isinstance(batches[0], pd.DataFrame):
+        return pd.concat(batches, ignore_index=True)
+    return (
+        np.concatenate(batches) if isinstance(batches[0], np.ndarray) else [item for part in batches for item in part]
+    )
 
 
 def pieces(batch: Batch, size: int) -> Iterator[Batch]:

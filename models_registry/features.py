@@ -44,7 +44,7 @@ def _array(batch: NDArray[Any], picture: Picture | None) -> Floats:
         values = torch.tensor(batch, dtype=torch.float32).reshape(len(batch), 1, 1, -1)
         detail = adaptive_avg_pool1d(values[:, 0], min(values.shape[-1], MOST_COLUMNS))
     else:
-        values = channels_first(batch, picture)
+        values = channels_first(torch.tensor(batch, dtype=torch.float32), picture)
         shrink = max(1, int(np.ceil((values[0].numel() / MOST_COLUMNS) ** 0.5)))
         detail = adaptive_avg_pool2d(values, (max(picture.height // shrink, 1), max(picture.width // shrink, 1)))
     known = values.nan_to_num()

@@ -13,6 +13,7 @@ from seepage.schemas.reports import Reason
 
 # The share of an endpoint's query budget that is kept for checking that its model has not changed.
 CANARY_SHARE = 0.1
+NETWORK_FORMATS = {"pt2", "huggingface", "safetensors"}
 
 
 @dataclass(frozen=True)
@@ -29,19 +30,14 @@ def match(versions: Sequence[ModelVersion], datasets: Sequence[tuple[str, Datase
     """`versions` go oldest first. Each dataset comes with the request's field that named it."""
     first = datasets[0][1]
     labelled = all(dataset.info.labels for _, dataset in datasets)
-    labels = [label for _, dataset in datasets if labelled for label in dataset.info.labels or ()]
-    feeds: list[dict[str, Feed]] = [{} for _ in versions]
-    classes, faults = [], []
-    for version, planned in zip(versions, feeds, strict=True):
-        for field, dataset in datasets:
-            try:
-                planned[dataset.name] = feed_for(version, dataset, first)
-            except InputError as error:
-                faults.append(Fault(field, f"'{dataset.name}' does not fit {version.ref}. {error}"))
+    feeds, classes, faults = [], [], []
+    for version in versions:
         try:
-            classes.append(match_classes(version.info, labels))
+            planned, named = fit_version(version, datasets, "model")
+            feeds.append(planned)
+            classes.append(named)
         except InputError as error:
-            faults.append(Fault("model", f"{version.ref}: {error}"))
+            faults += error.faults
     if not labelled and any(dataset.info.labels for _, dataset in datasets):
         remedy = "has no labels, but another dataset has. Add `y` or name its `label` column."
         faults += [Fault(field, f"'{data.name}' {remedy}") for field, data in datasets if not data.info.labels]
@@ -54,13 +50,41 @@ def match(versions: Sequence[ModelVersion], datasets: Sequence[tuple[str, Datase
         "images": feed.picture is not None and latest.inputs.kind != "key",
         "features": first.info.kind != "table" or bool(feed.columns),
         "updates": len(versions) > 1 and all(version.info.output != "labels" for version in versions),
+        "chain": len(versions) > 1,
+        "all-weights": all(map(has_weights, versions)),
     }
     situation = Situation(
-        access="labels" if latest.output == "labels" else "scores",
+        access="labels" if latest.output == "labels" else "weights" if has_weights(versions[-1]) else "scores",
+        on_request={"chain": "There is one update, so it would repeat `update-ratio`."} if len(versions) == 2 else {},
         has=frozenset(need for need, present in offered.items() if present),
         image_size=(feed.picture.height, feed.picture.width) if feed.picture else None,
     )
     return Match(feeds, classes, situation, list(_objections(versions, feeds, situation)))
+
+
+def fit_version(
+    version: ModelVersion, datasets: Sequence[tuple[str, Dataset]], named_by: str
+) -> tuple[dict[str, Feed], Classes]:
+    """How to feed it each dataset, and which of its outputs is which label."""
+    labelled = all(dataset.info.labels for _, dataset in datasets)
+    labels = [label for _, dataset in datasets if labelled for label in dataset.info.labels or ()]
+    feeds, faults = {}, []
+    for field, dataset in datasets:
+        try:
+            feeds[dataset.name] = feed_for(version, dataset, datasets[0][1])
+        except InputError as error:
+            faults.append(Fault(field, f"'{dataset.name}' does not fit {version.ref}. {error}"))
+    try:
+        classes = match_classes(version.info, labels)
+    except InputError as error:
+        faults.append(Fault(named_by, f"{version.ref}: {error}"))
+    if faults:
+        raise InputError(*faults)
+    return feeds, classes
+
+
+def has_weights(version: ModelVersion) -> bool:
+    return version.info.format in NETWORK_FORMATS and version.info.output != "labels"
 
 
 def feed_for(version: ModelVersion, dataset: Dataset, first: Dataset) -> Feed:

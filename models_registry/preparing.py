@@ -46,11 +46,17 @@ def image_array(images: Sequence[Image.Image], steps: Preprocessing, picture: Pi
     return pixels if picture.channels_last else np.ascontiguousarray(pixels.transpose(0, 3, 1, 2))
 
 
-def channels_first(batch: NDArray[Any], picture: Picture) -> torch.Tensor:
-    images = torch.tensor(batch, dtype=torch.float32)
+def channels_first(batch: torch.Tensor, picture: Picture) -> torch.Tensor:
     if picture.channels_last:
-        return images.reshape(-1, picture.height, picture.width, picture.channels).permute(0, 3, 1, 2)
-    return images.reshape(-1, picture.channels, picture.height, picture.width)
+        return batch.reshape(-1, picture.height, picture.width, picture.channels).permute(0, 3, 1, 2)
+    return batch.reshape(-1, picture.channels, picture.height, picture.width)
+
+
+def viewed(batch: torch.Tensor, view: View, picture: Picture | None) -> torch.Tensor:
+    """Alter a batch of images, keeping its layout."""
+    assert picture is not None
+    images = view(channels_first(batch, picture))
+    return (images.permute(0, 2, 3, 1) if picture.channels_last else images).reshape(batch.shape)
 
 
 def apply_view(prepared: Batch, view: View | None, picture: Picture | None) -> Batch:
@@ -60,11 +66,7 @@ def apply_view(prepared: Batch, view: View | None, picture: Picture | None) -> B
     if isinstance(prepared, list):
         sized = [(np.asarray(image)[None], Picture(3, image.height, image.width, True)) for image in prepared]
         return [Image.fromarray(apply_view(pixels, view, layout)[0]) for pixels, layout in sized]
-    assert picture is not None
-    images = view(channels_first(prepared, picture))
-    if picture.channels_last:
-        images = images.permute(0, 2, 3, 1)
-    return _cast(images.numpy().reshape(prepared.shape), prepared.dtype.name)
+    return _cast(viewed(torch.tensor(prepared, dtype=torch.float32), view, picture).numpy(), prepared.dtype.name)
 
 
 def _cast(values: NDArray[Any], dtype: str) -> NDArray[Any]:

@@ -4,18 +4,25 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from attacks.arrays import Floats, Hashes, Ints
+from attacks.evidence import UnavailableError
 from models_registry.data.records import Batch, Records
 from seepage.errors import InputError, listing
 from seepage.schemas.models import Inputs, ModelSpec, OutputKind
 
+if TYPE_CHECKING:
+    from attacks.network import Network
+
 # Scores or labels with a row for each record, or each record's scores by class name.
 Answer = NDArray[Any] | list[dict[str, float]]
+
+Retrained = Callable[[Batch], NDArray[Any]]
+"""Answers of the same kind as the original model's, with the same columns."""
 
 USUAL_OUTPUT_NAMES = ("logits", "probabilities", "output_probability", "predict_proba", "scores")
 
@@ -61,6 +68,18 @@ class Target(ABC):
 
     def with_weights(self, weights: Mapping[str, Any]) -> "Target":
         raise InputError("That architecture cannot take other weights. Name a .pt2 or Hugging Face model.")
+
+    def network(self, output: OutputKind) -> "Network":
+        """The model as a differentiable function of `encode`'s arrays."""
+        raise UnavailableError(f"A model of the format '{self.format}' has no gradients.")
+
+    def encode(self, batch: Batch) -> NDArray[Any]:
+        """A prepared batch as one array, in which every record has the same shape."""
+        return batch
+
+    def retrained(self, batch: Batch, columns: Ints, seed: int, parameters: Mapping[str, Any]) -> Retrained:
+        """A model with this one's settings, fitted afresh. `columns` are the true classes' places in the output."""
+        raise UnavailableError(f"A model of the format '{self.format}' cannot be fitted again.")
 
 
 class StoredAnswers(Target):

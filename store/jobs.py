@@ -9,7 +9,7 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from seepage.errors import Fault, InputError
-from seepage.schemas.jobs import Job, JobRequest, JobStatus, Plan, SetRole, Update
+from seepage.schemas.jobs import Job, JobRequest, JobStatus, Plan, Reference, SetRole
 from seepage.schemas.policies import Policy
 from store.datasets import find_dataset
 from store.errors import ConflictError, GoneError, NotFoundError
@@ -17,7 +17,7 @@ from store.events import Actor, record
 from store.keys import Caller
 from store.models import find_version
 from store.policies import find_policy
-from store.tables import ArtifactRow, DatasetRow, JobInputRow, JobRow, JournalRow, VersionRow, now
+from store.tables import ArtifactRow, DatasetRow, JobInputRow, JobRow, JournalRow, ShardRow, VersionRow, now
 
 ACTIVE = ("queued", "running")
 RECORDS = "records"
@@ -42,6 +42,9 @@ class JobInputs:
     """Oldest first."""
     sets: list[NamedSet]
     """Members, added records, non-members, and then the snapshot's datasets."""
+    base: VersionRow | None
+    references: list[tuple[VersionRow, DatasetRow]]
+    """Each with what it was trained on."""
 
 
 def resolve(session: Session, project_id: int, request: JobRequest) -> JobInputs:
@@ -58,20 +61,30 @@ def resolve(session: Session, project_id: int, request: JobRequest) -> JobInputs
     versions = [find(find_version, f"updates.{index}.previous", update.previous) for index, update in updates]
     versions.append(find(find_version, "model", request.model))
     names: list[tuple[str, SetRole | None, str]] = [("members", "member", request.members)] if request.members else []
-    names += [(f"updates.{index}.added", "added", update.added) for index, update in updates]
+    names += [(f"updates.{index}.{update.change[0]}", *update.change) for index, update in updates]
     names.append(("non_members", "non_member", request.non_members))
     names += [("snapshot.datasets", None, name) for name in (request.snapshot.datasets if request.snapshot else ())]
     sets = [NamedSet(field, role, find(find_dataset, field, name)) for field, role, name in names]
+    base = find(find_version, "base", request.base) if request.base else None
+    references = [
+        (
+            find(find_version, f"references.{index}.model", reference.model),
+            find(find_dataset, f"references.{index}.members", reference.members),
+        )
+        for index, reference in enumerate(request.references)
+    ]
     named = find(find_policy, "policy", request.policy) if isinstance(request.policy, str) else None
     if faults:
         raise InputError(*faults)
     policy = named.policy if named else Policy.model_validate(request.policy)
     exact = {
         "model": versions[-1].ref,
-        "updates": [Update(previous=versions[index].ref, added=update.added) for index, update in updates],
+        "updates": [update.model_copy(update={"previous": versions[index].ref}) for index, update in updates],
+        "base": base and base.ref,
+        "references": [Reference(model=version.ref, members=members.name) for version, members in references],
         "policy": policy,
     }
-    return JobInputs(request.model_copy(update=exact), policy, versions, sets)
+    return JobInputs(request.model_copy(update=exact), policy, versions, sets, base, references)
 
 
 def _digest(request: JobRequest) -> str:
@@ -111,8 +124,10 @@ def create_job(
     )
     session.add(row)
     session.flush()
-    session.add_all(JobInputRow(job_id=row.id, version_id=version.id) for version in inputs.versions)
-    session.add_all(JobInputRow(job_id=row.id, dataset_id=named.row.id) for named in inputs.sets)
+    versions = [*inputs.versions, *filter(None, [inputs.base]), *(version for version, _ in inputs.references)]
+    datasets = [*(named.row for named in inputs.sets), *(members for _, members in inputs.references)]
+    session.add_all(JobInputRow(job_id=row.id, version_id=version.id) for version in versions)
+    session.add_all(JobInputRow(job_id=row.id, dataset_id=dataset.id) for dataset in datasets)
     record(session, caller, "job.submitted", f"jobs/{row.public_id}", request=row.request)
     return row
 
@@ -149,6 +164,7 @@ def end_job(session: Session, actor: Actor, row: JobRow, status: JobStatus, **de
     """The row must be locked. A worker that still runs the job stops at its next heartbeat."""
     row.status, row.finished_at, row.lease_until = status, now(), None
     session.execute(delete(JournalRow).where(JournalRow.job_id == row.id))
+    session.execute(delete(ShardRow).where(ShardRow.job_id == row.id))
     record(session, actor, f"job.{status}", f"jobs/{row.public_id}", **details)
 
 

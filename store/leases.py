@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
-from sqlalchemy import select
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from seepage.schemas.jobs import Progress
@@ -13,7 +13,7 @@ from store.database import lock_project
 from store.events import Actor, record
 from store.jobs import RECORDS, end_job
 from store.settings import Settings
-from store.tables import ArtifactRow, JobRow, JournalRow, now
+from store.tables import ArtifactRow, JobRow, JournalRow, ShardRow, now
 
 
 class LeaseLostError(Exception):
@@ -47,6 +47,12 @@ def claim(session: Session, settings: Settings, public_id: str, worker: str) -> 
     return lease
 
 
+def join(session: Session, public_id: str, worker: str) -> Lease | None:
+    """A share in a running job's attempt, under which to do its shards. It ends when the attempt does."""
+    row = session.scalar(select(JobRow).where(JobRow.public_id == public_id, JobRow.status == "running"))
+    return Lease(row.id, row.attempt, Actor(row.project_id, f"worker {worker}")) if row else None
+
+
 def heartbeat(session: Session, settings: Settings, lease: Lease, progress: Progress) -> None:
     _extend(lease.hold(session), settings, progress)
 
@@ -61,6 +67,7 @@ def publish(session: Session, blobs: Blobs, lease: Lease, name: str, staged: Sta
     if session.get(ArtifactRow, (lease.job_id, name)) is None:
         session.add(ArtifactRow(job_id=lease.job_id, name=name, sha256=staged.sha256))
         blobs.add(session, lease.actor.project_id, staged)
+    session.execute(delete(ShardRow).where(ShardRow.job_id == lease.job_id, ShardRow.name == name))
 
 
 def find_published(session: Session, project_id: int, name: str) -> str | None:
@@ -97,6 +104,7 @@ def fail(session: Session, actor: Actor, row: JobRow, error: str) -> None:
 
 def requeue(session: Session, actor: Actor, row: JobRow) -> None:
     row.status, row.lease_until, row.progress, row.sent_at = "queued", None, {}, now()
+    session.execute(delete(ShardRow).where(ShardRow.job_id == row.id))
     record(session, actor, "job.requeued", f"jobs/{row.public_id}", attempt=row.attempt)
 
 

@@ -249,6 +249,18 @@ class JournalRow(Base):
     entry: Mapped[str]
 
 
+class ShardRow(Base):
+    """A piece of a running job that any worker of its queue may do. The row goes when its artifact is published."""
+
+    __tablename__ = "shards"
+
+    job_id: Mapped[JobId] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    queue: Mapped[str]
+    holder: Mapped[str | None]
+    lease_until: Mapped[Created]
+
+
 class WorkerRow(Base):
     __tablename__ = "workers"
 

@@ -5,7 +5,7 @@ from celery import Celery
 
 from store.settings import Settings
 
-RUN_JOB = "seepage.run_job"
+RUN_JOB, HELP_JOB = "seepage.run_job", "seepage.help_job"
 
 log = structlog.get_logger()
 
@@ -31,9 +31,9 @@ def celery_app(settings: Settings) -> Celery:
     return app
 
 
-def send_job(app: Celery, job: str, queue: str) -> None:
+def send_job(app: Celery, job: str, queue: str, task: str = RUN_JOB) -> None:
     """Call it after the commit. If the broker is down, a worker's sweeper sends the job later."""
     try:
-        app.send_task(RUN_JOB, args=[job], queue=queue)
+        app.send_task(task, args=[job], queue=queue)
     except Exception as error:
         log.warning("job not sent", job=job, error=type(error).__name__)

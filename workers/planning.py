@@ -5,19 +5,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from attacks.planning import choose_attacks, extra_queries, foreseen_objections
+from attacks.catalogue import Demand
+from attacks.planning import choose_attacks, demand_of, extra_queries, foreseen_objections
 from attacks.pool import rare_quota
-from models_registry.matching import CANARY_SHARE, match
+from models_registry.matching import CANARY_SHARE, NETWORK_FORMATS, match
 from seepage.errors import Fault, InputError
 from seepage.schemas.datasets import Dataset
-from seepage.schemas.jobs import AttackChoice, JobRequest, Omission, Plan, PlannedSet, SetRole, Transfer
+from seepage.schemas.jobs import UPDATE_ROLES, AttackChoice, JobRequest, Omission, Plan, PlannedSet, SetRole, Transfer
 from seepage.schemas.models import ModelVersion
 from seepage.schemas.policies import Policy
+from seepage.schemas.recipes import NetworkRecipe
+from workers.offers import Aids, with_references
 
 DEFAULT_RECORDS = 50_000
 # The default sample shrinks so that a set's log-probabilities hold at most this many values.
 DEFAULT_VALUES = 10_000_000
-GPU_FORMATS = {"pt2", "huggingface", "safetensors"}
+# A training step costs about this many forward passes.
+TRAINING_COST = 3
 
 
 @dataclass(frozen=True)
@@ -38,32 +42,40 @@ class PlannedData:
         return min(info.records, limit, info.subjects or limit)
 
 
-def versions_asked(roles: Sequence[SetRole | None]) -> list[set[int]]:
-    """For each set, the versions that answer for it."""
-    latest = roles.count("added")
+def versions_asked(roles: Sequence[SetRole | None], *, whole_chain: bool = False) -> list[set[int]]:
+    """For each set, the versions that answer for all of it."""
+    changes = [role in UPDATE_ROLES for role in roles]
+    latest = sum(changes)
     asked: list[set[int]] = []
-    for position, role in enumerate(roles):
-        update = roles[:position].count("added")
-        around = {update, update + 1} | (set() if "member" in roles else {latest})
-        asked.append(around if role == "added" else set(range(latest + 1)) if role == "non_member" else {latest})
+    for position, (role, changed) in enumerate(zip(roles, changes, strict=True)):
+        if role == "non_member" or (changed and whole_chain):
+            asked.append(set(range(latest + 1)))
+        elif changed:
+            update = sum(changes[:position])
+            asked.append({update, update + 1} | (set() if "member" in roles else {latest}))
+        else:
+            asked.append({latest})
     return asked
 
 
 def wants_gpu(versions: Sequence[ModelVersion]) -> bool:
-    return any(version.info.format in GPU_FORMATS for version in versions)
+    return any(version.info.format in NETWORK_FORMATS for version in versions)
 
 
 def make_plan(
-    request: JobRequest, policy: Policy, versions: Sequence[ModelVersion], sets: Sequence[PlannedData]
+    request: JobRequest, policy: Policy, versions: Sequence[ModelVersion], sets: Sequence[PlannedData], aids: Aids
 ) -> Plan:
     _refuse_repeats(request, versions, sets)
-    matched = match(versions, [(data.field, data.dataset) for data in sets])
-    attacks, skipped = choose_attacks(request.attacks, matched.situation, policy)
-    skipped.append(Omission(name="attacks on weights", reason="Seepage attacks a model only through its outputs."))
+    datasets = [(data.field, data.dataset) for data in sets]
+    matched = match(versions, datasets)
+    limit = request.max_records or min(DEFAULT_RECORDS, max(DEFAULT_VALUES // len(matched.classes[-1].names), 5000))
+    situation = with_references(matched.situation, request, versions, datasets, aids, limit)
+    attacks, skipped = choose_attacks(request.attacks, situation, policy)
+    demand = demand_of(attacks)
+    skipped.append(Omission(name="attacks on one model's weights", reason="Seepage reads weights only for updates."))
     if request.members is None:
         skipped.append(Omission(name="earlier training records", reason="The job named no `members`."))
 
-    limit = request.max_records or min(DEFAULT_RECORDS, max(DEFAULT_VALUES // len(matched.classes[-1].names), 5000))
     while over := _over_budget(versions, _queries(sets, attacks, len(versions), limit)):
         if limit <= 10:
             raise InputError(
@@ -74,6 +86,11 @@ def make_plan(
             )
         limit = int(limit * 0.95)
     queries = _queries(sets, attacks, len(versions), limit)
+
+    seconds = sum(
+        total * version.info.seconds_per_record for version, (_, total) in zip(versions, queries, strict=True)
+    )
+    seconds += versions[-1].info.seconds_per_record * _reference_passes(request, sets, demand, limit)
 
     sizes: dict[SetRole, float] = {}
     for data in sets:
@@ -98,10 +115,9 @@ def make_plan(
         ],
         max_records=limit,
         queries=sum(total for _, total in queries),
-        estimated_seconds=round(
-            sum(total * version.info.seconds_per_record for version, (_, total) in zip(versions, queries, strict=True)),
-            1,
-        ),
+        estimated_seconds=round(seconds, 1),
+        references=demand.references,
+        rehearses_update=demand.rehearsal,
         transfers=[
             Transfer(url=str(version.spec.endpoint.url), records=records, queries=total)
             for version, (records, total) in zip(versions, queries, strict=True)
@@ -117,7 +133,7 @@ def _refuse_repeats(request: JobRequest, versions: Sequence[ModelVersion], sets:
     faults = [
         Fault(data.field, "It is the same file as the non-members. Use non-members that the model never saw.")
         for data in sets
-        if data.role in ("member", "added") and data.dataset.sha256 == outside.sha256
+        if data.role in ("member", *UPDATE_ROLES) and data.dataset.sha256 == outside.sha256
     ]
     identities = [(version.sha256, version.spec.endpoint and version.spec.endpoint.url) for version in versions]
     faults += [
@@ -139,14 +155,28 @@ def _queries(
 ) -> list[tuple[int, int]]:
     """For each version: the records that it is asked about, and the queries, which include altered copies."""
     roles = [data.role for data in sets]
-    records = [0] * versions
-    altered = 0
-    for data, asked in zip(sets, versions_asked(roles), strict=True):
-        for version in asked:
-            records[version] += data.sampled(limit)
-        if data.role is not None and not (data.role == "added" and "member" in roles):
-            altered += sum(extra_queries(attack, data.sampled(limit)) for attack in attacks)
+    records, altered, demand = [0] * versions, 0, demand_of(attacks)
+    for data, asked in zip(sets, versions_asked(roles, whole_chain=demand.whole_chain), strict=True):
+        count = data.sampled(limit)
+        for version in range(versions):
+            if version in asked:
+                records[version] += count
+            elif data.role is not None:
+                # A version is asked about earlier records for each update that it borders.
+                records[version] += min(count, demand.earlier_records * (2 if version else 1))
+        if data.role is not None and not (data.role in UPDATE_ROLES and "member" in roles):
+            altered += sum(extra_queries(attack, count) for attack in attacks) + count * (demand.views - 1)
     return [(count, count + (altered if version == versions - 1 else 0)) for version, count in enumerate(records)]
+
+
+def _reference_passes(request: JobRequest, sets: Sequence[PlannedData], demand: Demand, limit: int) -> int:
+    """Forward passes of one record that the reference models are worth."""
+    sizes = [data.sampled(limit) for data in sets if data.role is not None]
+    epochs = request.recipe.epochs if isinstance(request.recipe, NetworkRecipe) else 0
+    trained = (0 if request.references else demand.references) + demand.rehearsal
+    return demand.references * demand.views * sum(sizes) + trained * TRAINING_COST * epochs * min(
+        sizes[0], sum(sizes) // 2
+    )
 
 
 def _over_budget(versions: Sequence[ModelVersion], queries: Sequence[tuple[int, int]]) -> str | None:

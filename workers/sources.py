@@ -6,9 +6,18 @@ from store.database import Store
 from store.datasets import show_dataset
 from store.jobs import JobInputs
 from store.models import show_version
-from store.tables import DatasetRow, VersionRow
+from store.tables import DatasetRow, JobRow, VersionRow
+from workers.offers import Aids
 from workers.planning import PlannedData, make_plan
-from workers.runner.protocol import Credentials, DataSource, ModelSource
+from workers.runner.protocol import (
+    Audit,
+    AuditedModel,
+    AuditedReference,
+    AuditedSet,
+    Credentials,
+    DataSource,
+    ModelSource,
+)
 
 
 def model_source(store: Store, row: VersionRow) -> ModelSource:
@@ -27,4 +36,29 @@ def data_source(store: Store, row: DatasetRow) -> DataSource:
 
 def plan_job(inputs: JobInputs) -> Plan:
     sets = [PlannedData(named.field, named.role, show_dataset(named.row)) for named in inputs.sets]
-    return make_plan(inputs.request, inputs.policy, [show_version(row) for row in inputs.versions], sets)
+    aids = Aids(
+        show_version(inputs.base) if inputs.base else None,
+        [(show_version(version), show_dataset(members)) for version, members in inputs.references],
+    )
+    return make_plan(inputs.request, inputs.policy, [show_version(row) for row in inputs.versions], sets, aids)
+
+
+def audit_task(store: Store, job: JobRow, inputs: JobInputs, *, device: str, helping: bool) -> Audit:
+    def model(row: VersionRow) -> AuditedModel:
+        return AuditedModel(version=show_version(row), source=model_source(store, row))
+
+    return Audit(
+        job=job.public_id,
+        request=inputs.request,
+        policy=inputs.policy,
+        plan=job.plan,
+        device=device,
+        models=list(map(model, inputs.versions)),
+        sets=[AuditedSet(role=named.role, **dict(data_source(store, named.row))) for named in inputs.sets],
+        base=model(inputs.base) if inputs.base else None,
+        references=[
+            AuditedReference(members=data_source(store, members), **dict(model(version)))
+            for version, members in inputs.references
+        ],
+        helping=helping,
+    )

@@ -3,18 +3,20 @@
 import secrets
 import socket
 import threading
+from collections.abc import Callable
 from typing import Any, Self
 
 import structlog
 from celery import Celery
 
-from store import leases, presence
+from store import leases, presence, shards
 from store.database import Store
 from workers.attempt import Attempt
-from workers.broker import RUN_JOB, send_job
+from workers.broker import HELP_JOB, RUN_JOB, send_job
 from workers.device import choose_device
 from workers.launcher import Launcher
 from workers.runner.protocol import Abilities, Describe, trace_of
+from workers.supervision import Post, help_with
 
 SWEEP_SECONDS = 1
 
@@ -35,10 +37,16 @@ class Worker:
         self._protections = abilities.protections
         self._device, self._queue = choose_device(self._store.settings, has_cuda=abilities.cuda)
 
+        self._post = Post(self._store, self._launcher, self._device, self._queue, self._stopping)
+
         def run_job(job: str) -> None:
-            self._run_job(job)
+            self._in_slot(self._attempt, job)
+
+        def help_job(job: str) -> None:
+            self._in_slot(self._help, job)
 
         self._app.task(run_job, name=RUN_JOB, shared=False)
+        self._app.task(help_job, name=HELP_JOB, shared=False)
         # The pool's threads look the task up in Celery's default app.
         self._app.set_default()
         # Threads suffice, since the work itself happens in runners.
@@ -72,18 +80,27 @@ class Worker:
         with self._store.write() as session:
             presence.withdraw(session, self._name)
 
-    def _run_job(self, job: str) -> None:
+    def _attempt(self, job: str) -> None:
+        with self._store.write() as session:
+            lease = leases.claim(session, self._store.settings, job, self._name)
+        if lease is not None:
+            log.info("attempt started", job=job, attempt=lease.attempt)
+            Attempt(self._post, lease).run()
+            log.info("attempt ended", job=job, attempt=lease.attempt)
+
+    def _help(self, job: str) -> None:
+        with self._store.read() as session:
+            lease = leases.join(session, job, self._name) if job in shards.wanting_help(session, self._queue) else None
+        if lease is not None:
+            log.info("helped", job=job, worker=self._name, shards=help_with(self._post, lease))
+
+    def _in_slot(self, work: Callable[[str], None], job: str) -> None:
         with self._changed:
             if self._stopping.is_set():
                 return
             self._busy += 1
         try:
-            with self._store.write() as session:
-                lease = leases.claim(session, self._store.settings, job, self._name)
-            if lease is not None:
-                log.info("attempt started", job=job, attempt=lease.attempt)
-                Attempt(self._store, self._launcher, lease, self._device, self._stopping).run()
-                log.info("attempt ended", job=job, attempt=lease.attempt)
+            work(job)
         except Exception as error:  # Celery would log the error's text.
             log.error("attempt abandoned", job=job, trace=trace_of(error))
         finally:
@@ -104,9 +121,14 @@ class Worker:
         with store.write() as session:
             presence.announce(session, self._name, self._queue, self._protections)
             leases.reclaim_expired(session, settings)
-            overdue = presence.take_overdue(session, settings, self._queue, max(settings.concurrency - self._busy, 0))
+            free = max(settings.concurrency - self._busy, 0)
+            overdue = presence.take_overdue(session, settings, self._queue, free)
+            # A busy worker's cores are already shared out among its own job's shards.
+            wanting = [] if overdue or self._busy else shards.wanting_help(session, self._queue)[:1]
         for job in overdue:
             send_job(self._app, job, self._queue)
+        for job in wanting:
+            send_job(self._app, job, self._queue, HELP_JOB)
         store.collect_blobs()
         store.blobs.sweep_scratch()
         if settings.heartbeat_file is not None:

@@ -76,7 +76,7 @@ async def get_job(
             response.headers["Retry-After"] = "1"
             break
         # A short job is noticed at once, and a long one costs two queries a second.
-        await asyncio.sleep(min(0.01 + waited / 200, 0.5, wait - waited))
+        await asyncio.sleep(min(0.01 + waited / 50, 0.5, wait - waited))
     return job
 
 

@@ -29,7 +29,7 @@ def unmet_requirements(counted: Sequence[Attack], policy: Policy) -> Iterator[Re
         yield Reason(
             code="calibrated-attack",
             message="No calibrated attack ran, and the others miss most leaks at low false-positive rates.",
-            remedy="Run `quantile`. It needs true labels, the records' features and the model's scores.",
+            remedy="Run `quantile`, `lira` or `rmia`. They need true labels and the model's scores.",
         )
     for name in policy.required_attacks:
         if name not in names:

@@ -9,6 +9,7 @@ from scipy import special
 
 from attacks.arrays import Floats
 from attacks.catalogue import Attack
+from attacks.grading.epsilon import Canaries
 from attacks.grading.evaluate import LIMITED_RATES
 from attacks.grading.roc import ALPHA, CROSS_FIT_INFLATION, Bounds, Roc
 from attacks.grading.slices import Slice
@@ -29,6 +30,7 @@ class Graded:
     scores: Floats
     slices: Sequence[Slice]
     blind: Sequence[Floats] = ()
+    canaries: Canaries | None = None
 
     @cached_property
     def shifted(self) -> bool:

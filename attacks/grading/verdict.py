@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from attacks.grading.assurance import counts_under, doubts, unmet_requirements
+from attacks.grading.claims import refute_epsilon
 from attacks.grading.leaks import Graded, find_leaks
 from attacks.grading.roc import Roc
 from attacks.grading.slices import Slice
@@ -28,8 +29,8 @@ class Judgement:
 def judge(graded: Sequence[Graded], objections: Sequence[Reason], policy: Policy) -> Judgement:
     """Apply a policy to the attacks that ran. `objections` come from the controls and from broken attacks."""
     counted = [entry for entry in graded if counts_under(policy, entry.attack.access)]
-    excesses = find_leaks(counted, policy.limits)
-    if leaks := [reason for reason in excesses if reason.code == "leak"]:
+    excesses = [*refute_epsilon(counted, policy), *find_leaks(counted, policy.limits)]
+    if leaks := [reason for reason in excesses if reason.code in ("leak", "epsilon")]:
         return Judgement("fail", [*leaks[:MOST_REASONS], *objections], [])
 
     waivers: dict[str, str] = {str(code): why for code, why in policy.waivers.items()}

@@ -7,7 +7,7 @@ prediction finds several times more members, since logits are far smoother in th
 import numpy as np
 from pydantic import Field
 
-from attacks.arrays import LOG_ZERO, Floats, margin
+from attacks.arrays import Floats, centred_logits, margin
 from attacks.catalogue import Options, Scores, attack
 from attacks.evidence import Evidence
 from attacks.pool import Pool
@@ -33,10 +33,7 @@ def quantile(evidence: Evidence, options: QuantileOptions) -> Scores:
     """Members have a higher margin than non-members like them. The score is the excess, in spreads."""
     from attacks.kernel import regress
 
-    pool, log_probs = evidence.pool, evidence.log_probs
-    # A probability rounded to 0 is small, but no outlier hundreds of nats from the rest.
-    logits = np.maximum(log_probs, log_probs[log_probs > LOG_ZERO + 1].min() - 1)
-    logits -= logits.mean(axis=1, keepdims=True)
+    pool, logits = evidence.pool, centred_logits(evidence.log_probs)
     anchors = pool.anchors(~pool.member, options.anchors, evidence.seed)
     expected = regress(evidence, anchors, logits[anchors], ridge=RIDGE)
     excess = margin(logits, pool.label) - margin(expected, pool.label)

@@ -19,7 +19,7 @@ def headline(report: Report) -> str:
     # Under a shift, an attack's rate is not the model's doing.
     if not (rate := rates.get(name)) or any(blind.shifted for blind in report.controls.blind):
         return OPENINGS[report.verdict]
-    records = "added" if report.results[name].graded == "added" else "training"
+    records = report.results[name].graded.replace("member", "training")
     return (
         f"{OPENINGS[report.verdict]} While wrongly accusing 1 in 100 other records, the strongest attack ({name}) "
         f"identifies {100 * rate:.{0 if rate >= 0.1 else 1}f} in 100 {records} records."

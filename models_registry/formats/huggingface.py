@@ -10,12 +10,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from attacks.evidence import UnavailableError
+from attacks.network import Mode, Network, Tensors, as_logits
 from models_registry.data.records import Batch
 from models_registry.extras import require
 from models_registry.loading import Upload, model_format
 from models_registry.target import Loading, Target
 from seepage.errors import InputError, listing
-from seepage.schemas.models import Inputs
+from seepage.schemas.models import Inputs, OutputKind
 
 KEPT_SUFFIXES = {".json", ".safetensors", ".txt", ".model"}
 # Each of these makes the library import, download or unpickle something that the file chooses.
@@ -63,8 +65,38 @@ class HuggingFaceTarget(Target):
     def predict(self, batch: Batch) -> NDArray[Any]:
         if self.inputs.kind == "text":
             return self._classify_texts(batch)
-        pixels = batch if isinstance(batch, np.ndarray) else self._pixels(batch)
-        return self._logits({"pixel_values": torch.tensor(pixels, dtype=torch.float32)})
+        return self._logits({"pixel_values": torch.tensor(self.encode(batch), dtype=torch.float32)})
+
+    def encode(self, batch: Batch) -> NDArray[Any]:
+        """Pixels, or tokens with -1 after the end of each text."""
+        if self.inputs.kind != "text":
+            return batch if isinstance(batch, np.ndarray) else self._pixels(batch)
+        tokens = np.full((len(batch), self._most_tokens), -1, dtype=np.int32)
+        for row, text in zip(tokens, self._tokenised(batch)["input_ids"], strict=True):
+            row[: len(text)] = text
+        return tokens
+
+    def network(self, output: OutputKind) -> Network:
+        model, padding = self.model, getattr(self.model.config, "pad_token_id", None)
+        if self.inputs.kind == "text" and padding is None:
+            raise UnavailableError("The model has no `pad_token_id`, so texts cannot share a batch. Set one.")
+        norms = [module for module in model.modules() if isinstance(module, torch.nn.modules.batchnorm._BatchNorm)]
+
+        def forward(inputs: torch.Tensor, tensors: Tensors, mode: Mode) -> torch.Tensor:
+            named = {"pixel_values": inputs}
+            if self.inputs.kind == "text":
+                tokens = inputs[:, : max(int((inputs >= 0).sum(1).max()), 1)].long()
+                named = {"input_ids": tokens.where(tokens >= 0, padding or 0), "attention_mask": (tokens >= 0).long()}
+            model.train(mode != "eval")
+            for module in norms:
+                module.train(mode == "train")
+            try:
+                return as_logits(torch.func.functional_call(model, dict(tensors), (), named).logits)
+            finally:
+                model.eval()
+
+        parameters = {name: weight.detach() for name, weight in model.named_parameters()}
+        return Network(parameters, dict(model.named_buffers()), forward)
 
     def batch_size(self, shape: Sequence[int] | None) -> int:
         return 256 if self.inputs.kind == "text" else 16 if self._device == "cpu" else 128
@@ -85,9 +117,12 @@ class HuggingFaceTarget(Target):
         grey = self.inputs.shape[0] == 1
         return np.stack(self._processor([image.convert("L") if grey else image for image in images])["pixel_values"])
 
+    def _tokenised(self, texts: list[str]) -> Any:
+        return self._tokenizer(texts, truncation=True, max_length=self._most_tokens)
+
     def _classify_texts(self, texts: list[str]) -> NDArray[Any]:
         """Texts of like length go together, so that little time is spent on padding."""
-        encoded = self._tokenizer(texts, truncation=True, max_length=self._most_tokens)
+        encoded = self._tokenised(texts)
         lengths = np.array([len(tokens) for tokens in encoded["input_ids"]])
         order, parts, start = np.argsort(-lengths, kind="stable"), [], 0
         pads = self._tokenizer.pad_token is not None and self.model.config.pad_token_id is not None

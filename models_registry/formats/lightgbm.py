@@ -1,16 +1,20 @@
 """LightGBM classifiers in their native text format."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 from numpy.typing import NDArray
 
+from attacks.arrays import Ints
+from models_registry.boosting import PARAMETERS
 from models_registry.data.records import Batch
 from models_registry.extras import require
 from models_registry.loading import model_format
-from models_registry.target import Loading, Target
+from models_registry.target import Loading, Retrained, Target
 from seepage.errors import InputError
 from seepage.schemas.models import Inputs
 
@@ -26,7 +30,8 @@ class LightGbmTarget(Target):
                 f"The model's objective is {objective[1] if objective else 'custom'}. Only `binary`, `multiclass` "
                 "and `cross_entropy` classifiers can be audited, not regression or ranking models."
             )
-        self._booster = booster = require("lightgbm", "lightgbm", "boosting").Booster(model_str=text)
+        self._lightgbm = require("lightgbm", "lightgbm", "boosting")
+        self._booster = booster = self._lightgbm.Booster(model_str=text)
         # The raw score is a logit unless the sigmoid is scaled, or a random forest averages it.
         self._raw = objective[2] in (None, "1") and "\naverage_output\n" not in text
         self.output = "logits" if self._raw else "probabilities"
@@ -48,11 +53,24 @@ class LightGbmTarget(Target):
             }
 
     def predict(self, batch: Batch) -> NDArray[Any]:
+        return self._booster.predict(self._numbers(batch), raw_score=self._raw)
+
+    def retrained(self, batch: Batch, columns: Ints, seed: int, parameters: Mapping[str, Any]) -> Retrained:
+        saved, threads = self._booster.params, torch.get_num_threads()
+        settings = {name: saved[name] for name in (*PARAMETERS["lightgbm"], "objective", "num_class") if name in saved}
+        settings |= {"num_iterations": self._booster.current_iteration(), **parameters}
+        data = self._lightgbm.Dataset(
+            self._numbers(batch), columns, categorical_feature=saved.get("categorical_feature") or "auto"
+        )
+        booster = self._lightgbm.train(settings | {"seed": seed % 2**31, "num_threads": threads, "verbosity": -1}, data)
+        return lambda asked: booster.predict(self._numbers(asked), raw_score=self._raw, num_threads=threads)
+
+    def _numbers(self, batch: Batch) -> NDArray[Any]:
         if isinstance(batch, pd.DataFrame):
             # An unknown category becomes -1, which LightGBM takes as missing.
             codes = {name: pd.Index(known).get_indexer(batch[name]) for name, known in self.categories.items()}
             batch = batch.assign(**codes).to_numpy("float64")
-        return self._booster.predict(batch, raw_score=self._raw)
+        return batch
 
 
 @model_format("lightgbm", lambda upload: re.match(rb"tree\r?\nversion=", upload.head) is not None, ("lightgbm",))

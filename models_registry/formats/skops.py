@@ -1,6 +1,6 @@
 """scikit-learn classifiers and pipelines in skops files, loaded with a fixed list of trusted types."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -10,18 +10,20 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
+from attacks.arrays import LOG_ZERO, Ints
+from attacks.evidence import UnavailableError
 from models_registry.data.records import Batch
 from models_registry.examples import TEXTS, pieces
 from models_registry.extras import require
 from models_registry.loading import model_format
 from models_registry.names import as_text
-from models_registry.target import Loading, Target
+from models_registry.target import Loading, Retrained, Target
 from seepage.errors import InputError, listing
 from seepage.schemas.models import Inputs
 
@@ -84,18 +86,52 @@ class SklearnTarget(Target):
             self.inputs = Inputs(kind="array", shape=[len(names)], dtype="float64")
 
     def predict(self, batch: Batch) -> NDArray[Any]:
-        if isinstance(batch, pd.DataFrame) and not self._named:
-            batch = batch.to_numpy(object)
+        batch = self._as_fitted(batch)
         # A forest predicts on one core here, so each core takes a share of the rows.
         threads = torch.get_num_threads() if hasattr(_steps(self._model)[-1], "estimators_") else 1
         share = max(-(-len(batch) // threads), LEAST_SHARE)
         with ThreadPoolExecutor(threads) as pool:
             return np.concatenate(list(pool.map(self._answer_alone, pieces(batch, share))))
 
+    def retrained(self, batch: Batch, columns: Ints, seed: int, parameters: Mapping[str, Any]) -> Retrained:
+        model, (seen, codes) = _unfitted(self._model, seed), np.unique(columns, return_inverse=True)
+        # XGBoost insists on classes from 0 without a gap. Others may weigh classes by name.
+        numbered = type(_steps(model)[-1]).__module__.startswith("xgboost")
+        with joblib.parallel_config(backend="threading"):
+            model.fit(self._as_fitted(batch), codes if numbered else self._model.classes_[columns])
+        fitted, count = SklearnTarget(model), len(self._model.classes_)
+
+        def answer(asked: Batch) -> NDArray[Any]:
+            scores = fitted.predict(asked)
+            if len(seen) == count:
+                return scores
+            widened = np.full((len(scores), count), 0 if fitted.output == "probabilities" else LOG_ZERO, dtype=float)
+            widened[:, seen] = scores if scores.ndim == 2 else np.column_stack([np.zeros(len(scores)), scores])
+            return widened
+
+        return answer
+
+    def _as_fitted(self, batch: Batch) -> Batch:
+        return batch.to_numpy(object) if isinstance(batch, pd.DataFrame) and not self._named else batch
+
     def _answer_alone(self, part: Batch) -> NDArray[Any]:
         """On this thread, whatever `n_jobs` the model was saved with."""
         with joblib.parallel_config(backend="sequential"):
             return self._answer(part)
+
+
+def _unfitted(model: Any, seed: int) -> Any:
+    """A search is replaced by the model that it chose."""
+    model = clone(getattr(model, "best_estimator_", model))
+    settings = model.get_params()
+    kinds = {type(part).__name__ for part in (model, *settings.values())}
+    # A frozen part remembers the members, and a search could set `memory`, from where a pipeline loads pickles.
+    if odd := [kind for kind in kinds if kind == "FrozenEstimator" or kind.endswith("SearchCV")]:
+        raise UnavailableError(f"A model that holds {listing(odd)} cannot be fitted again. Name `references` instead.")
+    ours = {"random_state": seed % 2**31, "n_jobs": torch.get_num_threads(), "memory": None}
+    if getattr(_steps(model)[-1], "early_stopping_rounds", None):
+        raise UnavailableError("The model stopped early on records that are not here. Upload its own XGBoost file.")
+    return model.set_params(**{name: ours[key] for name in settings if (key := name.rpartition("__")[2]) in ours})
 
 
 def _steps(model: Any) -> list[Any]:

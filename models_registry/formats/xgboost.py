@@ -1,17 +1,24 @@
 """XGBoost classifiers in their native JSON or UBJSON."""
 
+import copy
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
 
+from attacks.arrays import Ints
+from attacks.evidence import UnavailableError
+from models_registry.boosting import xgboost_parameters
 from models_registry.data.records import Batch
 from models_registry.extras import require
 from models_registry.loading import Upload, model_format
-from models_registry.target import Loading, Target
+from models_registry.target import Loading, Retrained, Target
 from seepage.errors import InputError
 from seepage.schemas.models import Inputs
 
@@ -44,11 +51,28 @@ class XGBoostTarget(Target):
             self.categories = {name: known.to_pylist() for name, known in stored.to_arrow() if known is not None}
 
     def predict(self, batch: Batch) -> NDArray[Any]:
-        if self.categories:
-            batch = batch.assign(**{name: _categorical(batch[name], known) for name, known in self.categories.items()})
+        batch = self._with_categories(batch)
         if self._kind == "gblinear":
             return self._booster.predict(self._xgboost.DMatrix(batch), output_margin=True)
         return self._booster.inplace_predict(batch, iteration_range=self._rounds, predict_type="margin")
+
+    def retrained(self, batch: Batch, columns: Ints, seed: int, parameters: Mapping[str, Any]) -> Retrained:
+        if self._kind != "gbtree":
+            raise UnavailableError(f"The file of a '{self._kind}' booster does not show how it was trained.")
+        shown = xgboost_parameters(json.loads(self._booster.save_raw("json"))["learner"])
+        settings = shown | {"n_estimators": self._rounds[1] or self._booster.num_boosted_rounds()} | dict(parameters)
+        rounds = settings.pop("n_estimators")
+        data = self._xgboost.DMatrix(self._with_categories(batch), np.asarray(columns), enable_categorical=True)
+        fitted = copy.copy(self)
+        fitted._rounds = (0, 0)
+        fitted._booster = self._xgboost.train(
+            settings | {"seed": seed, "nthread": torch.get_num_threads()}, data, rounds
+        )
+        return fitted.predict
+
+    def _with_categories(self, batch: Batch) -> Batch:
+        columns = {name: _categorical(batch[name], known) for name, known in self.categories.items()}
+        return batch.assign(**columns) if columns else batch
 
 
 def _categorical(column: pd.Series, known: Any) -> pd.Categorical:

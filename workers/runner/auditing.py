@@ -1,84 +1,72 @@
 """What the runner does for a job: load, choose records, attack, judge, and write the results down."""
 
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from attacks.arrays import Hashes, Ints
 from attacks.audit import Brief, run_audit
-from attacks.pool import RecordSet, select
-from models_registry.data.columns import hash_texts
-from models_registry.data.opening import open_records
-from models_registry.endpoints.journal import Journal
 from models_registry.formats.snapshot import save_snapshot
 from models_registry.loading import library_versions
-from models_registry.matching import match
-from seepage.schemas.jobs import SetRole
+from seepage.schemas.jobs import Plan
 from seepage.schemas.models import ModelInfo
 from seepage.schemas.reports import Provenance, Report, Source
-from workers.planning import versions_asked
-from workers.runner.inspecting import open_model
 from workers.runner.link import Link
-from workers.runner.protocol import RECORDS_FILE, SNAPSHOT_FILE, Audit, Audited
+from workers.runner.opening import Opener
+from workers.runner.protocol import RECORDS_FILE, SNAPSHOT_FILE, Audit, Audited, DataSource
 from workers.runner.records_file import write_records
-from workers.runner.signals import AuditSignals, OpenModel, OpenSet
+from workers.runner.references import AuditSignals
 
-QUERY_SHARE = 0.7
+QUERY_SHARE, REFERENCE_SHARE = 0.7, 0.9
 
 
 @dataclass
 class _Meter:
-    """Progress: most of it by queries answered, and the rest by stages begun."""
+    """Progress: most of it by reference models, most of the rest by queries answered, and then by stages begun."""
 
     link: Link
-    queries: int
-    stages: int
+    plan: Plan
     stage: str = "loading"
+    references: int = 0
     answered: int = 0
     begun: int = 0
 
     def on_answers(self, count: int) -> None:
         self.answered += count
-        asked = min(self.answered / self.queries, 1)
-        self.link.progress(self.stage, QUERY_SHARE * asked + (1 - QUERY_SHARE) * self.begun / (self.stages + 1))
+        asked, staged = min(self.answered / self.plan.queries, 1), self.begun / (len(self.plan.attacks) + 2)
+        done = QUERY_SHARE * asked + (1 - QUERY_SHARE) * staged
+        if models := self.plan.references + self.plan.rehearses_update:
+            done = REFERENCE_SHARE * self.references / models + (1 - REFERENCE_SHARE) * done
+        self.link.progress(self.stage, done)
+
+    def on_reference(self) -> None:
+        self.stage, self.references = "references", self.references + 1
+        self.on_answers(0)
 
     def on_stage(self, stage: str) -> None:
         self.stage, self.begun = stage, self.begun + 1
         self.on_answers(0)
 
 
-def audit(task: Audit, link: Link) -> Audited:
+def help_with(task: Audit, link: Link) -> bool:
+    AuditSignals(_open(task, link, lambda count: None)).make_ready(lambda: None)
+    return True
+
+
+def _open(task: Audit, link: Link, on_answers: Callable[[int], None]) -> Opener:
     # TensorFloat-32 would make a GPU's scores differ from a CPU's by more than rounding.
     torch.backends.cudnn.allow_tf32 = False
-    meter = _Meter(link, task.plan.queries, len(task.plan.attacks) + 1)
-    matched = match([model.version for model in task.models], [("", data.dataset) for data in task.sets])
-    earlier, write = link.journal()
-    models = [
-        OpenModel(
-            model.version,
-            open_model(model.source, task.device, model.version.info, Journal(model.version.ref, earlier, write)),
-            classes,
-            feeds,
-            task.device,
-            link,
-            meter.on_answers,
-        )
-        for model, classes, feeds in zip(task.models, matched.classes, matched.feeds, strict=True)
-    ]
-    opened = [OpenSet(data.dataset, open_records(data.path, data.dataset.spec)) for data in task.sets]
-    roles = [data.role for data in task.sets if data.role is not None]
-    prints = [data.fingerprints(models[-1].feeds[data.dataset.name], link) for data in opened]
-    sets = [
-        _record_set(role, data, fingerprints, models[-1], [models[index] for index in asked])
-        for role, data, fingerprints, asked in zip(roles, opened, prints, versions_asked(roles), strict=False)
-    ]
+    return Opener(task, link, on_answers)
 
-    selection = select(sets, limit=task.plan.max_records, seed=task.request.seed)
-    signals = AuditSignals(models, opened[: len(sets)], selection.pool)
+
+def audit(task: Audit, link: Link) -> Audited:
+    meter = _Meter(link, task.plan)
+    opener = _open(task, link, meter.on_answers)
+    models, matched, selection, signals = opener.models, opener.matched, opener.selection, AuditSignals(opener)
+    signals.make_ready(meter.on_reference)
     brief = Brief(
         attacks=task.plan.attacks,
         classes=models[-1].classes.names,
@@ -88,13 +76,14 @@ def audit(task: Audit, link: Link) -> Audited:
         has_features="features" in matched.situation.has,
         objections=matched.objections,
         not_tested=task.plan.skipped,
+        by_default=not task.request.attacks,
     )
     outcome = run_audit(selection, signals, brief, meter.on_stage)
-    snapshot = _snapshot(models, opened, prints, signals, selection.pool.source) if task.request.snapshot else None
+    snapshot = _snapshot(opener, signals) if task.request.snapshot else None
     for model in models:
         model.target.confirm_unchanged()
 
-    write_records(Path(RECORDS_FILE), selection, [data.records for data in opened], outcome.scores)
+    write_records(Path(RECORDS_FILE), selection, [data.records for data in opener.sets], outcome)
     report = Report(
         **dict(outcome.findings),
         job=task.job,
@@ -106,68 +95,55 @@ def audit(task: Audit, link: Link) -> Audited:
     return Audited(report=report, snapshot=snapshot)
 
 
-def _record_set(
-    role: SetRole, data: OpenSet, fingerprints: Hashes, latest: OpenModel, asked: Sequence[OpenModel]
-) -> RecordSet:
-    labels, subjects, groups = map(data.records.annotations.read, ("label", "subject", "group"))
-    located = [found >= 0 for model in asked if (found := model.locate(data)) is not None]
-    return RecordSet(
-        role=role,
-        name=data.dataset.name,
-        fingerprints=fingerprints,
-        labels=np.array([latest.classes.column_of[value] for value in labels.values])[labels.codes] if labels else None,
-        subjects=hash_texts(subjects.values)[subjects.codes] if subjects else None,
-        groups=groups.texts() if groups else None,
-        answered=np.all(located, axis=0) if located else None,
-    )
-
-
-def _snapshot(
-    models: Sequence[OpenModel],
-    opened: Sequence[OpenSet],
-    prints: Sequence[Hashes],
-    signals: AuditSignals,
-    source: Ints,
-) -> ModelInfo:
-    latest, graded = models[-1], source.max() + 1
+def _snapshot(opener: Opener, signals: AuditSignals) -> ModelInfo:
+    models, opened, prints = opener.models, opener.sets, opener.prints
+    latest, graded = models[-1], len(opener.graded_sets)
     keys = [prints[index][signals.rows(index)] for index in range(graded)]
-    answers = signals.log_probs(len(models) - 1, np.arange(len(source)))
+    answers = signals.log_probs(len(models) - 1, np.arange(len(signals.pool)))
     for data, fingerprints in zip(opened[graded:], prints[graded:], strict=True):
         keys.append(fingerprints)
         answers.append(latest.log_probs(data, np.arange(len(fingerprints))))
-    columns = latest.feeds[opened[0].dataset.name].columns
     return save_snapshot(
         Path(SNAPSHOT_FILE),
         np.concatenate(keys),
         np.concatenate(answers),
         latest.version.info,
         latest.classes.names,
-        columns,
+        signals.feed.columns,
     )
 
 
 def _provenance(task: Audit) -> Provenance:
+    roles = [*["previous"] * (len(task.models) - 1), "model", *["base"] * bool(task.base)]
     models = [
         Source(
-            role="model" if model is task.models[-1] else "previous",
+            role=role,
             name=model.version.ref,
             sha256=model.version.sha256,
             spec=model.version.spec.model_dump(mode="json", exclude_none=True)
             | {"format": model.version.info.format, "output": model.version.info.output},
         )
-        for model in task.models
+        for model, role in zip(task.every_model, roles + ["reference"] * len(task.references), strict=True)
     ]
+    named: list[tuple[DataSource, str | None]] = [(data, data.role) for data in task.sets]
+    named += [(reference.members, "reference_members") for reference in task.references]
     datasets = [
         Source(
-            role=data.role,
+            role=role,
             name=data.dataset.name,
             sha256=data.dataset.sha256,
             spec=data.dataset.spec.model_dump(mode="json", exclude_none=True),
         )
-        for data in task.sets
-        if data.role is not None
+        for data, role in named
+        if role is not None
     ]
     versions = {"python": platform.python_version()}
     for model in task.models:
         versions |= library_versions(model.version.info.format)
-    return Provenance(seed=task.request.seed, device=task.device, sources=models + datasets, versions=versions)
+    return Provenance(
+        seed=task.request.seed,
+        device=task.device,
+        sources=models + datasets,
+        versions=versions,
+        recipe=task.request.recipe,
+    )

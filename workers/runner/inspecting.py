@@ -8,7 +8,7 @@ from models_registry.data.opening import open_records
 from models_registry.data.records import Batch
 from models_registry.endpoints.journal import Journal
 from models_registry.endpoints.target import EndpointTarget
-from models_registry.examples import RECORDS, typical_rows
+from models_registry.examples import RECORDS, joined, typical_rows
 from models_registry.feed import plan_feed
 from models_registry.loading import load_target
 from models_registry.preparing import prepare
@@ -72,5 +72,4 @@ def _first(sample: DataSource, count: int) -> Batch:
     """Opening a table reads all of it, so the sample is opened only where its records are needed."""
     with blaming("sample"):
         records = open_records(sample.path, sample.dataset.spec)
-    batches = list(records.batches(np.arange(min(count, len(records))), count))
-    return batches[0] if len(batches) == 1 else [record for batch in batches for record in batch]
+    return joined(list(records.batches(np.arange(min(count, len(records))), count)))

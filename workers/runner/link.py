@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seepage.schemas.jobs import Progress
-from workers.runner.protocol import JOURNAL_FILE, Message
+from workers.runner.protocol import JOURNAL_FILE, Message, ShardState
 
 PROGRESS_SECONDS = 0.1
 
@@ -40,6 +40,13 @@ class Link:
         with Path(key).open("wb") as file:
             np.save(file, signal)
         self.send(Message(keep=key))
+
+    def offer(self, keys: list[str]) -> None:
+        self.send(Message(offer=keys))
+
+    def claim(self, key: str) -> ShardState:
+        self.send(Message(claim=key))
+        return cast("ShardState", self._connection.recv_bytes().decode())
 
     def journal(self) -> tuple[dict[str, Any], Callable[[str, Any], None]]:
         """What earlier attempts of this job wrote down, and the way to add to it."""

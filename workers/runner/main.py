@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from seepage.errors import InputError, SeepageError
-from workers.runner.auditing import audit
+from workers.runner.auditing import audit, help_with
 from workers.runner.confinement import confine
 from workers.runner.inspecting import inspect_dataset, inspect_model
 from workers.runner.link import Link
@@ -50,7 +50,7 @@ def _perform(order: Order, link: Link) -> Any:
     if isinstance(task, InspectModel):
         return inspect_model(task)
     if isinstance(task, Audit):
-        return audit(task, link)
+        return help_with(task, link) if task.helping else audit(task, link)
     return Abilities(cuda=torch.cuda.is_available(), protections=protections)
 
 

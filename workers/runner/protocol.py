@@ -19,6 +19,10 @@ REQUEST_BYTES = 1024
 RECORDS_FILE, SNAPSHOT_FILE, JOURNAL_FILE = "records.csv", "snapshot.npz", "journal.jsonl"
 
 
+Key = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+ShardState = Literal["yours", "taken", "done"]
+
+
 class Credentials(BaseModel):
     headers: dict[str, str] = {}
     query: str = ""
@@ -65,6 +69,10 @@ class AuditedSet(DataSource):
     """None for a dataset that is only asked about for a snapshot."""
 
 
+class AuditedReference(AuditedModel):
+    members: DataSource
+
+
 class Audit(BaseModel):
     kind: Literal["audit"] = "audit"
     job: str
@@ -74,6 +82,14 @@ class Audit(BaseModel):
     device: str
     models: list[AuditedModel]
     sets: list[AuditedSet]
+    base: AuditedModel | None
+    references: list[AuditedReference]
+    helping: bool
+    """Whether only to do shards, for an attempt that another runner leads."""
+
+    @property
+    def every_model(self) -> list[AuditedModel]:
+        return [*self.models, *filter(None, [self.base]), *self.references]
 
 
 Task = Describe | InspectDataset | InspectModel | Audit
@@ -87,7 +103,7 @@ class Order(BaseModel):
 
 def model_sources(task: Task) -> list[ModelSource]:
     sources = [task.source] if isinstance(task, InspectModel) else []
-    sources += [model.source for model in task.models] if isinstance(task, Audit) else []
+    sources += [model.source for model in task.every_model] if isinstance(task, Audit) else []
     for source in sources:
         sources += [source.architecture] if source.architecture else []
     return sources
@@ -99,7 +115,9 @@ def input_files(task: Task) -> list[Path]:
         files.append(task.path)
     if isinstance(task, InspectModel) and task.sample:
         files.append(task.sample.path)
-    return files + ([data.path for data in task.sets] if isinstance(task, Audit) else [])
+    if isinstance(task, Audit):
+        files += [data.path for data in (*task.sets, *(reference.members for reference in task.references))]
+    return list(dict.fromkeys(files))
 
 
 class Abilities(BaseModel):
@@ -120,10 +138,14 @@ class Message(BaseModel):
     """From the runner. One field is set."""
 
     progress: Progress | None = None
-    fetch: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
+    fetch: Key | None = None
     """Put the cached signal of this hash in my folder, if there is one, and then reply."""
-    keep: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
+    keep: Key | None = None
     """Cache the file of this name in my folder."""
+    offer: Annotated[list[Key], Field(max_length=100_000)] | None = None
+    """Other workers may do these shards."""
+    claim: Key | None = None
+    """Reply with the shard's state, having given it to me if it was free."""
     journal: str | None = None
     result: Any = None
     refusal: list[tuple[str, str]] | None = None

@@ -9,17 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from attacks.arrays import Floats
+from attacks.audit import Outcome
 from attacks.pool import Selection
 from models_registry.data.records import Records
+from seepage.schemas.jobs import UPDATE_ROLES
 
 # A spreadsheet runs a cell that starts with one of these, unless it is a plain number.
 FORMULA = r"^[=+\-@\t\r]"
 NUMBER = r"^[-+]?\d+(\.\d+)?$"
 
 
-def write_records(path: Path, selection: Selection, opened: Sequence[Records], scores: dict[str, Floats]) -> None:
-    table = pa.concat_tables(_tables(selection, opened, scores))
+def write_records(path: Path, selection: Selection, opened: Sequence[Records], outcome: Outcome) -> None:
+    table = pa.concat_tables(_tables(selection, opened, outcome))
     with path.open("wb") as file:
         file.write((",".join(table.column_names) + "\n").encode())
         texts = [column for column in table.columns if pa.types.is_string(column.type)]
@@ -29,9 +30,9 @@ def write_records(path: Path, selection: Selection, opened: Sequence[Records], s
         pyarrow.csv.write_csv(table, file, options)
 
 
-def _tables(selection: Selection, opened: Sequence[Records], scores: dict[str, Floats]) -> Iterator[pa.Table]:
+def _tables(selection: Selection, opened: Sequence[Records], outcome: Outcome) -> Iterator[pa.Table]:
     pool = selection.pool
-    chained = sum(part.role == "added" for part in selection.sets) > 1
+    chained = sum(part.role in UPDATE_ROLES for part in selection.sets) > 1
     has_ids = any("id" in records.annotations.roles for records in opened)
     for index, (part, records, shared) in enumerate(zip(selection.sets, opened, selection.shared_rows, strict=False)):
         # Records found on both sides are listed too, with no scores.
@@ -42,12 +43,14 @@ def _tables(selection: Selection, opened: Sequence[Records], scores: dict[str, F
             "set": pa.repeat(part.role, len(rows)),
             "row": rows,
             "label": _texts(records, "label", rows),
-            **{name: pa.array(values, from_pandas=True).take(padded) for name, values in scores.items()},
+            **{name: pa.array(values, from_pandas=True).take(padded) for name, values in outcome.scores.items()},
         }
         if chained:
             columns["update"] = pa.array(pool.update + 1, mask=pool.update < 0).take(padded)
-            if part.role == "added":
+            if part.role in UPDATE_ROLES:
                 columns["update"] = pa.repeat(int(pool.update[positions[0]]) + 1, len(rows))
+        if outcome.assigned is not None:
+            columns["assigned_update"] = pa.array(outcome.assigned, mask=outcome.assigned < 0).take(padded)
         if has_ids:
             columns["id"] = _texts(records, "id", rows)
         yield pa.table(columns).sort_by("row")

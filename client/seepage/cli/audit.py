@@ -4,6 +4,7 @@ import os
 import signal
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -21,8 +22,8 @@ from seepage.service import embedded
 
 EXIT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
 MODEL_OPTIONS, DATA_OPTIONS = (
-    ("model", "previous", "architecture"),
-    ("members", "non_members", "added", "snapshot_data"),
+    ("model", "previous", "architecture", "base", "reference"),
+    ("members", "non_members", "added", "removed", "snapshot_data", "reference_members"),
 )
 
 
@@ -73,9 +74,15 @@ def _check(arguments: Arguments) -> None:
             faults.append(
                 Fault(flag(name), f"There is no file or folder '{source}'. A registered name needs --server.")
             )
-    if len(arguments["previous"] or ()) != len(arguments["added"] or ()):
-        faults.append(Fault("--added", "Give one for each --previous: the records that the next update added."))
-    if not arguments["members"] and not arguments["added"]:
+    change = _change(arguments)
+    if arguments["added"] and arguments["removed"]:
+        faults.append(Fault("--removed", "It cannot go with --added. Audit the two kinds of update separately."))
+    elif len(arguments["previous"] or ()) != len(arguments[change] or ()):
+        faults.append(Fault(flag(change), f"Give one for each --previous: the records that the next update {change}."))
+    references = len(arguments["reference"] or ())
+    if len(arguments["reference_members"] or ()) not in (references, min(references, 1)):
+        faults.append(Fault("--reference-members", "Give one for each --reference, or one for all of them."))
+    if not arguments["members"] and not arguments[change]:
         faults.append(Fault("--members", "Give the records that the model was trained on, or --previous and --added."))
     if arguments["snapshot"] and not stored:
         faults.append(
@@ -95,6 +102,10 @@ def _check(arguments: Arguments) -> None:
         ]
     if faults:
         raise InputError(*faults)
+
+
+def _change(arguments: Arguments) -> str:
+    return "removed" if arguments["removed"] else "added"
 
 
 def _is_name(source: str) -> bool:
@@ -117,6 +128,7 @@ def _connect(arguments: Arguments) -> AbstractContextManager[Client]:
 
 def _register(client: Client, arguments: Arguments, activity: Activity) -> JobRequest:
     attacks = [read.read_attack(text) for text in arguments["attack"] or ()]
+    recipe = read.read_json(arguments, "recipe")
 
     @contextmanager
     def reading(option: str, source: str) -> Iterator[None]:
@@ -150,7 +162,9 @@ def _register(client: Client, arguments: Arguments, activity: Activity) -> JobRe
         weights["architecture"] = model("architecture", arguments["architecture"])
     # A dry run sends no record to an endpoint, and checking predictions would.
     checked = not (arguments["dry_run"] and is_url(arguments["model"]))
-    updates = zip(arguments["previous"] or (), arguments["added"] or (), strict=True)
+    change = _change(arguments)
+    updates = zip(arguments["previous"] or (), arguments[change] or (), strict=True)
+    trained_on = cycle([dataset("reference_members", source) for source in arguments["reference_members"] or ()])
     extra = [dataset("snapshot_data", source) for source in arguments["snapshot_data"] or ()]
     return JobRequest(
         model=model(
@@ -161,9 +175,15 @@ def _register(client: Client, arguments: Arguments, activity: Activity) -> JobRe
         members=arguments["members"] and dataset("members", arguments["members"]),
         non_members=non_members,
         updates=[
-            {"previous": model("previous", previous), "added": dataset("added", added)} for previous, added in updates
+            {"previous": model("previous", previous), change: dataset(change, data)} for previous, data in updates
         ],
         attacks=attacks,
+        recipe=recipe,
+        base=arguments["base"] and model("base", arguments["base"]),
+        references=[
+            {"model": model("reference", source), "members": next(trained_on)}
+            for source in arguments["reference"] or ()
+        ],
         policy=read.read_policy(arguments),
         seed=arguments["seed"],
         max_records=arguments["max_records"],

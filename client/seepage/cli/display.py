@@ -59,6 +59,8 @@ def show_plan(plan: Plan) -> None:
         _say(f"  {part.role}: {part.sampled:,} of {part.records:,} records of {part.dataset}")
     _say("Cost", "bold")
     _say(f"  {plan.queries:,} queries, and at most about {plan.estimated_seconds:,.1f} s in the model")
+    if plan.references or plan.rehearses_update:
+        _say(f"  {plan.references} reference models" + (", and a rehearsed update" if plan.rehearses_update else ""))
     for transfer in plan.transfers:
         _say(f"  {transfer.url} would be sent {transfer.records:,} records in {transfer.queries:,} queries")
     _say(f"A pass {'can' if plan.pass_reachable else 'cannot'} be reached.", "bold")
@@ -100,6 +102,8 @@ def show_report(report: Report, out: Path | None) -> None:
     for part in report.controls.left_out:
         if part.in_both_sets:
             _say(f"Left out: {part.in_both_sets:,} {part.role} records that are on both sides.")
+    if report.epsilon and report.policy.epsilon is not None:
+        _say(f"Epsilon is at least {report.epsilon.lower_bound:.2f}, against a claim of {report.policy.epsilon:g}.")
     if report.snapshot:
         _say(f"Snapshot: {report.snapshot}")
     _say(f"Report: {out / 'report.html'}" if out else "Add --out DIR for the full report and each record's scores.")

@@ -48,6 +48,9 @@ def audit(
     added: Annotated[
         list[str] | None, _option(None, "DATA", "The records that the update after each --previous added.")
     ] = None,
+    removed: Annotated[
+        list[str] | None, _option(None, "DATA", "In place of --added: the records that each update was to unlearn.")
+    ] = None,
     attack: Annotated[
         list[str] | None,
         _option(None, "NAME[:option=value,...]", "By default every attack that the inputs allow."),
@@ -65,6 +68,19 @@ def audit(
     server: Annotated[
         str | None,
         _option(None, "URL", "A running service, with its key in SEEPAGE_API_KEY.", envvar="SEEPAGE_SERVER"),
+    ] = None,
+    recipe: Annotated[
+        str | None, _option("Reference models", "JSON", "How the model was trained, so that others like it can be.")
+    ] = None,
+    base: Annotated[
+        str | None, _option("Reference models", "MODEL", "The model that a fine-tuning started from.")
+    ] = None,
+    reference: Annotated[
+        list[str] | None,
+        _option("Reference models", "MODEL", "One that you trained in the same way, on other records."),
+    ] = None,
+    reference_members: Annotated[
+        list[str] | None, _option("Reference models", "DATA", "What each --reference was trained on, or all of them.")
     ] = None,
     label: Annotated[
         str | None, _option("Data", "COLUMN", "The true class. By default `label`, `y`, `target` or `class`.")

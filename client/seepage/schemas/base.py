@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from seepage.errors import Fault
 
@@ -29,6 +29,14 @@ class Request(Reply):
     model_config = ConfigDict(extra="forbid")
 
 
+def sent_if_set(default: Any, **limits: Any) -> Any:
+    """A request's field that is left out of its JSON at the default.
+
+    A job's idempotency digest is of that JSON, so a field that a release adds must not show in it unasked.
+    """
+    return Field(default, exclude_if=lambda value: value == default, **limits)
+
+
 Item = TypeVar("Item")
 
 
@@ -52,8 +60,7 @@ def faults_of(errors: Iterable[Mapping[str, Any]]) -> list[Fault]:
     """From pydantic's errors. The offending value is left out, since it may be a secret."""
     faults = []
     for error in errors:
-        # A union adds the name of each alternative to the path.
-        path = [str(part) for part in error["loc"] if part not in ("Policy", "constrained-str", "constrained-int")]
+        path = [str(part) for part in error["loc"] if part not in _ALTERNATIVES]
         if error["type"] == "string_type" and "constrained-str" in error["loc"]:
             continue
         message = _PLAINER.get(error["type"], f"{error['msg'].removeprefix('Value error, ').rstrip('.')}.")
@@ -61,6 +68,8 @@ def faults_of(errors: Iterable[Mapping[str, Any]]) -> list[Fault]:
     return faults
 
 
+# A union adds the name of each alternative to the path.
+_ALTERNATIVES = ("Policy", "NetworkRecipe", "BoosterRecipe", "constrained-str", "constrained-int")
 _PLAINER = {
     "extra_forbidden": "There is no such field. Check its spelling.",
     "missing": "It is required. Add it.",

@@ -5,18 +5,41 @@ from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from seepage.schemas.base import Access, ModelRef, Name, Reply, Request, Text, Verdict
+from seepage.schemas.base import Access, ModelRef, Name, Reply, Request, Text, Verdict, sent_if_set
 from seepage.schemas.policies import Policy
+from seepage.schemas.recipes import Recipe
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-SetRole = Literal["member", "added", "non_member"]
+SetRole = Literal["member", "added", "removed", "non_member"]
+UPDATE_ROLES = ("added", "removed")
+MOST_REFERENCES = 1024
 
 
 class Update(Request):
     previous: ModelRef
     """The version before the update."""
-    added: Name
+    added: Name | None = None
     """The records that the update added."""
+    removed: Name | None = sent_if_set(None)
+    """Or else the records that it was meant to unlearn."""
+
+    @model_validator(mode="after")
+    def _names_one_set(self) -> Self:
+        if (self.added is None) == (self.removed is None):
+            raise ValueError("Give either `added` or `removed`: the records that the update changed.")
+        return self
+
+    @property
+    def change(self) -> tuple[SetRole, str]:
+        return ("added", self.added) if self.added else ("removed", str(self.removed))
+
+
+class Reference(Request):
+    """A model that you trained as the audited one was, on other records."""
+
+    model: ModelRef
+    members: Name
+    """What it was trained on."""
 
 
 class AttackChoice(Request):
@@ -58,11 +81,19 @@ class JobRequest(Request):
     max_records: int | None = Field(None, ge=10, le=10_000_000)
     """The size of the random sample taken from a larger set. By default 50,000."""
     snapshot: Snapshot | None = None
+    recipe: Recipe | None = sent_if_set(None)
+    """How the model was trained. A network needs one before the service can train reference models."""
+    base: ModelRef | None = sent_if_set(None)
+    """The model that training started from, if it was a fine-tuning."""
+    references: list[Reference] = sent_if_set([], max_length=MOST_REFERENCES)
+    """Used in place of reference models that the service would train."""
 
     @model_validator(mode="after")
     def _has_training_records(self) -> Self:
         if self.members is None and not self.updates:
             raise ValueError("There are no training records to look for. Give `members`, `updates` or both.")
+        if len({update.change[0] for update in self.updates}) > 1:
+            raise ValueError("The updates must all add or all remove. Audit the two kinds in separate jobs.")
         return self
 
 
@@ -94,7 +125,11 @@ class Plan(Reply):
     max_records: int
     queries: int
     estimated_seconds: float
-    """Model time alone, from the probe at registration."""
+    """Model time alone, from the probe at registration. It includes training networks, but not other models."""
+    references: int = 0
+    """Reference models, trained unless they are cached or were registered."""
+    rehearses_update: bool = False
+    """Whether one more is trained and then updated, for the Transfer threshold."""
     transfers: list[Transfer]
     pass_reachable: bool
     obstacles: list[str]

@@ -5,10 +5,17 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from seepage.schemas.base import Access, Reply, Request, Text
+from seepage.schemas.base import Access, Reply, Request, Text, sent_if_set
 
 Waivable = Literal[
-    "calibrated-attack", "blind-baseline", "shift", "fit", "preprocessing", "inverted-auc", "tpr-resolution"
+    "calibrated-attack",
+    "blind-baseline",
+    "shift",
+    "fit",
+    "references",
+    "preprocessing",
+    "inverted-auc",
+    "tpr-resolution",
 ]
 
 
@@ -30,6 +37,9 @@ class Policy(Request):
     """No `pass` unless the upper bounds within each of these classes meet the limits too."""
     waivers: dict[Waivable, Annotated[Text, Field(min_length=1)]] = {}
     """Requirements of `pass` to set aside, each with the reason. A waiver never lifts a `fail`."""
+    epsilon: float | None = sent_if_set(None, ge=0)
+    """The differential privacy that is claimed for the training. A model that refutes it fails."""
+    delta: float = sent_if_set(1e-5, ge=0, lt=1)
 
 
 class NamedPolicy(Reply):

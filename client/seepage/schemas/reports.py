@@ -5,6 +5,7 @@ from typing import Any, Literal
 from seepage.schemas.base import Access, Reply, Verdict
 from seepage.schemas.jobs import Omission, Plan, SetRole
 from seepage.schemas.policies import Policy
+from seepage.schemas.recipes import Recipe
 
 
 class Estimate(Reply):
@@ -44,6 +45,37 @@ class Evaluation(Figures):
     roc: Curve
 
 
+class Threshold(Reply):
+    """An attack's decisions on a pool that is half members, at a threshold that an attacker could have set."""
+
+    rule: Literal["batch", "transfer", "rank"]
+    aim: Literal["accuracy", "precision"]
+    accuracy: float
+    precision: float | None
+    """Null if no record is accused."""
+    recall: float
+    accused: float
+    """How many records, of a pool with as many of each side as the smaller has."""
+
+
+class Assignment(Reply):
+    """Over a chain of updates, the shares of the changed records that an attack places rightly."""
+
+    generic_accuracy: float
+    """In any update. Chance is 1/2."""
+    specific_accuracy: float
+    """In their own. Chance is 1/(2k) over k equal updates."""
+
+
+class EpsilonBounds(Reply):
+    """Lower bounds on the training's epsilon."""
+
+    from_precision: float
+    """At 98%, by the method of Jagielski et al. It takes guesses to be independent, and ignores delta."""
+    one_run: float
+    """At 95%, by the method of Steinke et al."""
+
+
 class MembershipResult(Evaluation):
     graded: SetRole
     """The training records that were told apart from the non-members."""
@@ -52,6 +84,11 @@ class MembershipResult(Evaluation):
     breakdown: list[SliceFigures]
     details: dict[str, Any]
     seconds: float
+    thresholds: list[Threshold] = []
+    """For attacks on updates."""
+    assignment: Assignment | None = None
+    epsilon: EpsilonBounds | None = None
+    """Null for an attack that learns from known non-members, which neither bound allows for."""
 
 
 class Reason(Reply):
@@ -91,10 +128,34 @@ class LeftOut(Reply):
     """Records that a snapshot holds no answer for."""
 
 
+class ReferenceControl(Reply):
+    """The reference models' mean balanced accuracy, beside the audited model's."""
+
+    count: int
+    on_training_records: float | None
+    """Null if they were trained on none of the audit's records."""
+    on_other_records: float
+    target_on_training_records: float
+    target_on_non_members: float
+    alike: bool
+
+
 class Controls(Reply):
     blind: list[BlindControl]
     fit: list[FitControl]
     left_out: list[LeftOut]
+    references: ReferenceControl | None = None
+
+
+class EpsilonAudit(Reply):
+    """The best one-run bound of the attacks that count, corrected for their number."""
+
+    lower_bound: float
+    attack: str
+    delta: float
+    contradicted: bool
+    """Whether the records themselves show that they were not split at random, which the bound assumes."""
+    assumptions: str
 
 
 class Source(Reply):
@@ -111,6 +172,7 @@ class Provenance(Reply):
     device: str
     sources: list[Source]
     versions: dict[str, str]
+    recipe: Recipe | None = None
 
 
 class Findings(Reply):
@@ -122,6 +184,7 @@ class Findings(Reply):
     results: dict[str, MembershipResult]
     controls: Controls
     not_tested: list[Omission]
+    epsilon: EpsilonAudit | None = None
 
 
 class Report(Findings):

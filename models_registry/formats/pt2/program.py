@@ -7,6 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
+_RESHAPES = ("squeeze", "unsqueeze", "view", "reshape", "flatten", "select")
+
 
 @dataclass(frozen=True)
 class Ref:
@@ -26,6 +28,11 @@ class Node:
     """A `Ref`, or lists of them in the shape of what the operator returns. None discards a value."""
     named: dict[str, Any]
     """Every argument by its name in the operator's schema."""
+
+    @property
+    def name(self) -> str:
+        """Such as `linear`."""
+        return self.target.split(".")[-2]
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,16 @@ class Program:
             for name in spent:
                 del values[name]
         return values[self.output]
+
+    def last_computed(self) -> Node | None:
+        """The node whose result is the output, but for its shape."""
+        value = Ref(self.output)
+        for node in reversed(self.nodes):
+            if node.result == value:
+                if node.name not in _RESHAPES:
+                    return node
+                value = node.args[0]
+        return None
 
     @cached_property
     def _spent(self) -> list[list[str]]:

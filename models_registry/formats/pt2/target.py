@@ -9,15 +9,16 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
+from attacks.network import Network
 from models_registry.formats.pt2.archive import EXPORT, Archive
-from models_registry.formats.pt2.program import Node, Ref
+from models_registry.formats.pt2.network import as_network
+from models_registry.formats.pt2.program import Node
 from models_registry.loading import Upload, model_format
 from models_registry.target import Loading, Target, in_fixed_batches
 from seepage.errors import InputError, listing
 from seepage.schemas.models import Inputs, OutputKind
 
 _WIDENING = ("conv", "embedding", "attention", "lstm", "gru")
-_RESHAPES = ("squeeze", "unsqueeze", "view", "reshape", "flatten", "select")
 _ENDINGS: dict[str, OutputKind] = {"linear": "logits", "addmm": "logits", "sigmoid": "probabilities"}
 
 
@@ -31,8 +32,9 @@ class Pt2Target(Target):
         dtype = str(self._signature.dtype).removeprefix("torch.").replace("bfloat16", "float32")
         self.inputs = Inputs(kind="array", shape=self._signature.shape, dtype=dtype)
         self.example_shape = self._signature.example_shape
-        self.output = self._ending()
-        names = {node.target.split(".")[-2] for node in self.program.nodes}
+        # What the last operator shows the output to be, where the values alone might not.
+        self.output = _ENDINGS.get(last.name) if (last := self.program.last_computed()) else None
+        names = {node.name for node in self.program.nodes}
         self._mutates = any(name.endswith("_") for name in names)
         if self._device == "cpu":
             self.batch_values = 2**16 if any(kind in name for name in names for kind in _WIDENING) else 2**20
@@ -62,23 +64,15 @@ class Pt2Target(Target):
         )
         return changed
 
+    def network(self, output: OutputKind) -> Network:
+        return as_network(self.program, self._signature, output, mutates=self._mutates)
+
     def _forward(self, batch: NDArray[Any]) -> NDArray[Any]:
         with torch.inference_mode():
             # An in-place operator could change the caller's batch.
             inputs = torch.from_numpy(batch).to(self._device, self._signature.dtype, copy=self._mutates)
             answer = self.program(inputs).cpu()
         return (answer.double() if answer.is_floating_point() else answer).numpy()
-
-    def _ending(self) -> OutputKind | None:
-        """What the last operator shows the output to be, where the values alone might not."""
-        value = Ref(self.program.output)
-        for node in reversed(self.program.nodes):
-            if node.result == value:
-                name = node.target.split(".")[-2]
-                if name not in _RESHAPES:
-                    return _ENDINGS.get(name)
-                value = node.args[0]
-        return None
 
 
 def _trains(node: Node) -> bool:

@@ -1,0 +1,1 @@
+"""Benchmarks. docs/benchmarks.md gives each one's command and results."""

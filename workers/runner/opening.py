@@ -1,0 +1,73 @@
+"""Open a job's models and datasets, and choose the records to grade."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from attacks.arrays import Hashes
+from attacks.planning import demand_of
+from attacks.pool import RecordSet, select
+from models_registry.data.columns import hash_texts
+from models_registry.data.opening import open_records
+from models_registry.endpoints.journal import Journal
+from models_registry.matching import fit_version, match
+from seepage.schemas.jobs import SetRole
+from workers.planning import versions_asked
+from workers.runner.inspecting import open_model
+from workers.runner.link import Link
+from workers.runner.opened import OpenModel, OpenSet
+from workers.runner.protocol import Audit, AuditedModel, DataSource
+
+
+class Opener:
+    def __init__(self, task: Audit, link: Link, on_answers: Callable[[int], None]) -> None:
+        self.task, self.link = task, link
+        self._datasets, self._journal = [("", data.dataset) for data in task.sets], link.journal()
+        self.matched = match([model.version for model in task.models], self._datasets)
+        self.models = [self.open(model, on_answers) for model in task.models]
+        self.sets = list(map(self.open_set, task.sets))
+        self.prints = [data.fingerprints(self.models[-1].feeds[data.dataset.name], link) for data in self.sets]
+
+        roles = [data.role for data in task.sets if data.role is not None]
+        self.graded_sets, self.removal = self.sets[: len(roles)], "removed" in roles
+        self.asked = versions_asked(roles, whole_chain=demand_of(task.plan.attacks).whole_chain)
+        # A default audit does not leave a record out for lack of an answer that only a chain's attacks need.
+        needed = self.asked if task.request.attacks else versions_asked(roles)
+        sets = [
+            self._record_set(role, data, fingerprints, [self.models[index] for index in versions])
+            for role, data, fingerprints, versions in zip(roles, self.sets, self.prints, needed, strict=False)
+        ]
+        self.selection = select(sets, limit=task.plan.max_records, seed=task.request.seed)
+
+    def open(self, model: AuditedModel, on_answers: Callable[[int], None] = lambda count: None) -> OpenModel:
+        version, device = model.version, self.task.device
+        feeds, classes = fit_version(version, self._datasets, "")
+        target = open_model(model.source, device, version.info, Journal(version.ref, *self._journal))
+        return OpenModel(version, target, classes, feeds, device, self.link, on_answers)
+
+    def open_set(self, data: DataSource) -> OpenSet:
+        return OpenSet(data.dataset, open_records(data.path, data.dataset.spec))
+
+    @cached_property
+    def base(self) -> OpenModel | None:
+        """It is never asked, so its classes need not be the audit's."""
+        if (base := self.task.base) is None:
+            return None
+        target = open_model(base.source, self.task.device)
+        return replace(self.models[-1], version=base.version, target=target)
+
+    def _record_set(self, role: SetRole, data: OpenSet, fingerprints: Hashes, asked: Sequence[OpenModel]) -> RecordSet:
+        labels, subjects, groups = map(data.records.annotations.read, ("label", "subject", "group"))
+        located = [found >= 0 for model in asked if (found := model.locate(data)) is not None]
+        column_of = self.models[-1].classes.column_of
+        return RecordSet(
+            role=role,
+            name=data.dataset.name,
+            fingerprints=fingerprints,
+            labels=np.array([column_of[value] for value in labels.values])[labels.codes] if labels else None,
+            subjects=hash_texts(subjects.values)[subjects.codes] if subjects else None,
+            groups=groups.texts() if groups else None,
+            answered=np.all(located, axis=0) if located else None,
+        )
