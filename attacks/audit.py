@@ -182,7 +182,7 @@ def _figures(entry: Graded, scores: Scores, placed: Ints | None, evidence: Evide
     core, values = evidence.pool.take(everyone), scores.values[everyone]
     half = core.halves(evidence.seed)
     figures = dict(evaluate(entry.rocs[0], values, core.member, core.unit, half))
-    if "updates" in entry.attack.needs:
+    if core.update[core.member].min() >= 0:
         figures["thresholds"] = thresholds(values, core.member, half, scores.rehearsed)
     if scores.over_chain:
         figures["assignment"] = assignment(core, entry.rocs[0], None if placed is None else placed[everyone])

@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import psutil
 
 import seepage
@@ -31,15 +30,6 @@ def run_job(client: seepage.Client, model: str, members: str | None, non_members
     if job.status != "succeeded":
         raise RuntimeError(job.error)
     return client.result(job.id)
-
-
-def register_records(client: seepage.Client, folder: Path, x: np.ndarray, y: np.ndarray) -> str:
-    np.savez(folder / "records.npz", x=x, y=y)
-    return client.register_dataset(folder / "records.npz").name
-
-
-def register_network(client: seepage.Client, folder: Path, model: Any, example: np.ndarray) -> str:
-    return client.register_model(seepage.export_model(model, folder / "model.pt2", example)).ref
 
 
 def run_peer(python: str, script: str, *arguments: object) -> Any:

@@ -41,28 +41,28 @@ def regress(parts: Sequence[Part], blocks: Sequence[Ints], *, ridge: float) -> C
     z, sensitivity = np.empty(count), np.empty(count)
     for sweep in range(SWEEPS if len(blocks) > 1 else 1):
         for position, block in enumerate(blocks):
-            factors = [part.factor.take(torch.as_tensor(block, device=device)) for part in parts]
+            own = [part.take(torch.as_tensor(block, device=device)) for part in parts]
             if sweep:
-                for residual, factor in zip(residuals, factors, strict=True):
-                    residual += factor.total(fitted[position])
+                for residual, part in zip(residuals, own, strict=True):
+                    residual += part.total(fitted[position])
             else:
-                gram = factors[0].gram()
-                for factor in factors[1:]:
-                    gram += factor.gram()
+                gram = own[0].gram()
+                for part in own[1:]:
+                    gram += part.gram()
                 solved[position] = _precision(gram, ridge)
             precision, lengths = solved[position]
-            along = torch.stack([factor.along(left) for factor, left in zip(factors, residuals, strict=True)]).sum(0)
+            along = torch.stack([part.factor.along(left) for part, left in zip(own, residuals, strict=True)]).sum(0)
             coefficients, spread = precision @ (along / lengths), precision.diagonal().sqrt()
             z[block], sensitivity[block] = (coefficients / spread).cpu().numpy(), (lengths / spread).cpu().numpy()
             fitted[position] = coefficients / lengths
             if len(blocks) > 1:
-                for residual, factor in zip(residuals, factors, strict=True):
-                    residual -= factor.total(fitted[position])
+                for residual, part in zip(residuals, own, strict=True):
+                    residual -= part.total(fitted[position])
     return Coefficients(z, sensitivity)
 
 
 def _precision(gram: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
     """P, and the gradients' lengths."""
-    lengths = gram.diagonal().sqrt().clamp(min=1e-12)
+    lengths = gram.diagonal().clamp(min=1e-24).sqrt()
     gram.div_(lengths).div_(lengths[:, None]).diagonal().fill_(1 + ridge)
     return torch.cholesky_inverse(torch.linalg.cholesky(gram)), lengths

@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import normalize, pad
 
 from attacks.arrays import Ints
-from attacks.attribution.whitening import MOST_WIDTH, whitener, without_decay
+from attacks.attribution.whitening import MOST_WIDTH, whitener
 from attacks.gradients.factors import Factor, Lookup, Outer, Whole
 from attacks.gradients.per_record import Gradients
 from attacks.network import Network, Tensors
@@ -40,17 +40,40 @@ class Part:
     start: Tensor | None
     """Where the parameter started, if that is known. Both are (outputs, inputs), or flat beside a `Whole`."""
 
-    def whitened(self, emphasis: Tensor, keep: int) -> "Part":
-        """`emphasis` (candidates,) is how much each would count in the change. The noise then has a variance of 1."""
+    def whitened(self, emphasis: Tensor, keep: int, blur: Tensor | None = None) -> "Part":
+        """`emphasis` (candidates,) is how much each would count in the change, and `blur` (inputs,) its error."""
         part = self
         if isinstance(factor := self.factor, Outer):
-            axes = _Axes.of(factor, emphasis, self, keep, keep)
+            axes = _Axes.of(factor, emphasis, self, keep, keep, blur)
             part = axes.part(Outer(factor.inputs @ axes.inputs, factor.signals @ axes.signals), self)
         elif isinstance(factor, Lookup):
             part = _by_rarity(factor, emphasis, self)
-        change = without_decay(part.change, part.start).flatten()
+        return part._standardised()
+
+    def _standardised(self) -> "Part":
+        """Flat, and scaled so that the noise has a variance of 1."""
+        start = None if self.start is None else normalize(self.start.flatten(), dim=0, eps=1e-30)
+        change = _apart_from(self.change.flatten(), start)
         noise = change.double().square().mean().sqrt().clamp(min=1e-30).item()
-        return Part(part.factor.scaled(1 / noise), change / noise, None)
+        return Part(self.factor.scaled(1 / noise), change / noise, start)
+
+    # Weight decay adds a multiple of the starting weights. So once standardised, a part works at right angles to them.
+
+    def take(self, index: Tensor) -> "Part":
+        return replace(self, factor=self.factor.take(index))
+
+    def gram(self) -> Tensor:
+        if self.start is None:
+            return self.factor.gram()
+        along = self.factor.along(self.start)
+        return self.factor.gram().addr_(along, along, alpha=-1)
+
+    def total(self, scales: Tensor) -> Tensor:
+        return _apart_from(self.factor.total(scales), self.start)
+
+
+def _apart_from(values: Tensor, unit: Tensor | None) -> Tensor:
+    return values if unit is None else values - unit * (values @ unit)
 
 
 @dataclass(frozen=True)
@@ -59,13 +82,25 @@ class _Axes:
     signals: Tensor
 
     @classmethod
-    def of(cls, factor: Outer, emphasis: Tensor, part: Part, keep_inputs: int, keep_signals: int) -> "_Axes":
+    def of(
+        cls,
+        factor: Outer,
+        emphasis: Tensor,
+        part: Part,
+        keep_inputs: int,
+        keep_signals: int,
+        blur: Tensor | None = None,
+    ) -> "_Axes":
         def rows(side: Tensor) -> Tensor:
             return (side * emphasis.sqrt()[:, None, None]).flatten(0, 1)
 
         across = None if part.start is None else part.start.T
+        inputs = rows(factor.inputs)
+        if blur is not None:
+            to_rows = inputs.norm() / part.change.square().mean(0).sum().sqrt().clamp(min=1e-30)
+            inputs = torch.cat([inputs, torch.diag(blur * to_rows.clamp(max=1e12))])
         return cls(
-            whitener(rows(factor.inputs), part.change, part.start, keep=keep_inputs),
+            whitener(inputs, part.change, part.start, keep=keep_inputs),
             whitener(rows(factor.signals), part.change.T, across, keep=keep_signals, least_damping=SIGNAL_DAMPING),
         )
 

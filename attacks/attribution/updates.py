@@ -14,6 +14,8 @@ from attacks.network import Network, margins
 
 # The share of the inputs' largest singular value below which rounding hides how the model responds.
 LEAST_SINGULAR = 1e-5
+# The error in a float32 logit, beside the logits' spread, and that of the gradients' fit, beside the change.
+ROUNDING, DRIFT = 3e-7, 0.03
 
 
 def mean_pull(before: Floats, after: Floats, labels: Ints) -> Floats:
@@ -52,8 +54,13 @@ def from_outputs(
         halfway = ((start + end) / 2).requires_grad_()
         (pushes,) = torch.autograd.grad(margins(halfway, torch.as_tensor(labels, device=signals.device)).sum(), halfway)
     change, began = ((logits.T @ left / singular).float() for logits in (end - start, start))
+    # Error in the answers, from rounding or from not being linear, is magnified along the inputs' weakest axes.
+    unexplained = (
+        (end - start - left @ (left.T @ (end - start))).square().sum() / max(len(left) - rank, 1) / end.shape[1]
+    )
+    error = torch.maximum(unexplained.sqrt(), ROUNDING * end.std())
     part = Part(Outer((left * singular)[:, None], pushes[:, None]).in_float32(), change, began)
-    return [part.whitened(_emphasis(pull, signals), MOST_WIDTH)]
+    return [part.whitened(_emphasis(pull, signals), MOST_WIDTH, (error / singular / DRIFT).float())]
 
 
 def _linear_inputs(signals: Signals, positions: Ints) -> Tensor:

@@ -24,9 +24,11 @@ def whitener(rows: Tensor, change: Tensor, start: Tensor | None, *, keep: int, l
         sketch = torch.randn(width, most, generator=torch.Generator().manual_seed(0)).to(rows.device)
         start = None if start is None else start @ sketch
         return sketch @ whitener(rows @ sketch, change @ sketch, start, keep=keep, least_damping=least_damping)
-    covariance = rows.T @ rows
+    # In float32 the decomposition can fail to converge on the many zeros of dead units.
+    covariance = (rows.T @ rows).double()
     variances, axes = torch.linalg.eigh(covariance / covariance.diagonal().mean().clamp(min=1e-30))
-    scales = 1 / (variances.clamp(min=0) + DAMPINGS.to(rows.device).clamp(min=least_damping)[:, None]).double()
+    axes = axes.float()
+    scales = 1 / (variances.clamp(min=0) + DAMPINGS.to(rows.device).clamp(min=least_damping)[:, None])
     moved = (change @ axes).double()
     energy = scales @ moved.square().sum(0)
     if start is not None:
@@ -34,10 +36,3 @@ def whitener(rows: Tensor, change: Tensor, start: Tensor | None, *, keep: int, l
         energy -= (scales @ (moved * began).sum(0)).square() / (scales @ began.square().sum(0)).clamp(min=1e-300)
     best = (width * energy.clamp(min=1e-300).log() - scales.log().sum(1)).argmin()
     return (axes * scales[best].sqrt().float())[:, -keep:]
-
-
-def without_decay(change: Tensor, start: Tensor | None) -> Tensor:
-    """Weight decay adds a multiple of the weights that training started from."""
-    if start is None or not start.any():
-        return change
-    return change - start * ((change.double() * start).sum() / start.double().square().sum()).float()

@@ -53,6 +53,7 @@ class Trace(TorchFunctionMode):
                 arguments["input"].expand(self._records, -1),
             )
         if names:
+            arguments["input"] = arguments["input"].detach()
             # Changing a leaf in place is an error, and changing a view would lead the signal round its edge.
             if not result.requires_grad or result._is_view():
                 result = result.requires_grad_().clone()

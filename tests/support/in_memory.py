@@ -7,6 +7,7 @@ from attacks.arrays import log_softmax
 from attacks.audit import Brief, run_audit
 from attacks.catalogue import Situation
 from attacks.evidence import SUMMARY_COLUMNS
+from attacks.network import Network
 from attacks.planning import choose_attacks
 from attacks.pool import RecordSet, select
 from seepage.schemas.jobs import AttackChoice
@@ -19,7 +20,13 @@ class ArraySignals:
     device = "cpu"
 
     def __init__(self, versions, x):
-        self.versions, self.x = versions, x
+        self.versions, self.x, self.input_size = versions, x, x[0].size
+
+    def inputs(self, positions):
+        return torch.as_tensor(self.x[positions])
+
+    def network(self, version):
+        return as_network(self.versions[version])
 
     def log_probs(self, version, positions, views=(None,)):
         batch = torch.as_tensor(self.x[positions])
@@ -29,6 +36,14 @@ class ArraySignals:
     def features(self, positions):
         flat = self.x[positions].reshape(len(positions), -1).astype(np.float32)
         return np.pad(flat, ((0, 0), (SUMMARY_COLUMNS, 0)))
+
+
+def as_network(module):
+    def forward(inputs, tensors, mode):
+        return torch.func.functional_call(module.train(mode == "train"), dict(tensors), (inputs,))
+
+    parameters = {name: weight.detach() for name, weight in module.named_parameters()}
+    return Network(parameters, dict(module.named_buffers()), forward)
 
 
 def record_set(role, x, y, **more):
@@ -43,8 +58,12 @@ def audit(versions, sets, attacks=(), policy=None, limit=50_000, seed=0, **brief
     pool = selection.pool
     x = np.concatenate([x[pool.row[pool.source == index]] for index, (_, x) in enumerate(sets)])
     has = {"true-labels", "features", *(["images"] if x.ndim == 4 else []), *(["updates"] if versions[1:] else [])}
+    weights = all(isinstance(version, torch.nn.Module) for version in versions)
+    has |= {*(["chain"] if versions[2:] else []), *(["all-weights"] if weights else [])}
     wanted = [AttackChoice(name=item) if isinstance(item, str) else item for item in attacks]
-    chosen, _ = choose_attacks(wanted, Situation("scores", frozenset(has), x.shape[-2:]), policy or Policy())
+    chosen, _ = choose_attacks(
+        wanted, Situation("weights" if weights else "scores", frozenset(has), x.shape[-2:]), policy or Policy()
+    )
     names = [f"v{number}" for number in range(len(versions))]
     classes = [str(label) for label in range(pool.label.max() + 1)]
     outcome = run_audit(selection, ArraySignals(versions, x), Brief(chosen, classes, names, policy, seed, **brief))

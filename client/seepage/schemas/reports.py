@@ -85,7 +85,7 @@ class MembershipResult(Evaluation):
     details: dict[str, Any]
     seconds: float
     thresholds: list[Threshold] = []
-    """For attacks on updates."""
+    """Where the records of an update are graded."""
     assignment: Assignment | None = None
     epsilon: EpsilonBounds | None = None
     """Null for an attack that learns from known non-members, which neither bound allows for."""

@@ -1,0 +1,1 @@
+"""Jagielski et al., How to Combine Membership-Inference Attacks on Multiple Updated Models, through the service."""
