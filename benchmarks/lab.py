@@ -62,8 +62,9 @@ class Table:
     def show(self) -> None:
         print(f"\n{self.title}: mean ± standard error (trials)")
         for row, columns in self.rows.items():
-            cells = (
-                f"{column} {np.mean(values):.3f} ± {np.std(values) / max(len(values) - 1, 1) ** 0.5:.3f} ({len(values)})"
-                for column, values in columns.items()
-            )
+            cells = (f"{column} {_summed_up(values)}" for column, values in columns.items())
             print(f"  {row}: {'; '.join(cells)}", flush=True)
+
+
+def _summed_up(values: list[float]) -> str:
+    return f"{np.mean(values):.3f} ± {np.std(values) / max(len(values) - 1, 1) ** 0.5:.3f} ({len(values)})"

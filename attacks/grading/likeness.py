@@ -11,6 +11,8 @@ from seepage.schemas.reports import Reason, ReferenceControl
 TOLERANCE = 0.07
 # How far members and non-members may differ in the share of references trained on them, beyond three.
 MOST_IMBALANCE = 0.05
+# A class is compared only if the target is judged on this many of its records.
+LEAST_CLASS = 3
 
 
 def check_likeness(evidence: Evidence, references: References) -> tuple[ReferenceControl, list[Reason]]:
@@ -20,8 +22,11 @@ def check_likeness(evidence: Evidence, references: References) -> tuple[Referenc
     hit = (evidence.log_probs.argmax(axis=1) == pool.label)[None]
     figures, messages, by_update = {}, [], pool.update[pool.member].min() >= 0
     for side, chosen, records in ((True, inside, "training records"), (False, ~inside, "other records")):
-        target, error = _balanced(hit, (pool.member == side)[None], pool.label)
-        theirs = _balanced(correct, chosen, pool.label)[0] if chosen.any() else None
+        own = pool.member == side
+        sizes = np.bincount(pool.label[own], minlength=pool.label.max() + 1)
+        compared = sizes[pool.label] >= min(LEAST_CLASS, sizes.max())
+        target, error = _balanced(hit, (own & compared)[None], pool.label)
+        theirs = _balanced(correct, chosen & compared, pool.label)[0] if (chosen & compared).any() else None
         figures[side] = theirs, target
         # An update's records need not be fitted as those of a whole training are.
         if theirs is not None and abs(theirs - target) > TOLERANCE + 2 * error and not (side and by_update):

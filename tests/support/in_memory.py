@@ -19,7 +19,8 @@ class ArraySignals:
 
     device = "cpu"
 
-    def __init__(self, versions, x):
+    def __init__(self, versions, x, references=None):
+        self.references = lambda: references
         self.versions, self.x, self.input_size = versions, x, x[0].size
 
     def inputs(self, positions):
@@ -51,7 +52,7 @@ def record_set(role, x, y, **more):
     return RecordSet(role, role, prints, np.asarray(y), **more), x
 
 
-def audit(versions, sets, attacks=(), policy=None, limit=50_000, seed=0, **brief):
+def audit(versions, sets, attacks=(), policy=None, limit=50_000, seed=0, references=None, **brief):
     """`sets` come from `record_set`, with the non-members last."""
     versions = versions if isinstance(versions, list) else [versions]
     selection = select([records for records, _ in sets], limit=limit, seed=seed)
@@ -60,11 +61,17 @@ def audit(versions, sets, attacks=(), policy=None, limit=50_000, seed=0, **brief
     has = {"true-labels", "features", *(["images"] if x.ndim == 4 else []), *(["updates"] if versions[1:] else [])}
     weights = all(isinstance(version, torch.nn.Module) for version in versions)
     has |= {*(["chain"] if versions[2:] else []), *(["all-weights"] if weights else [])}
+    has |= {"references"} if references else set()
+    named = len(references.inside) if references else 0
     wanted = [AttackChoice(name=item) if isinstance(item, str) else item for item in attacks]
     chosen, _ = choose_attacks(
-        wanted, Situation("weights" if weights else "scores", frozenset(has), x.shape[-2:]), policy or Policy()
+        wanted,
+        Situation("weights" if weights else "scores", frozenset(has), x.shape[-2:], named_references=named),
+        policy or Policy(),
     )
     names = [f"v{number}" for number in range(len(versions))]
     classes = [str(label) for label in range(pool.label.max() + 1)]
-    outcome = run_audit(selection, ArraySignals(versions, x), Brief(chosen, classes, names, policy, seed, **brief))
+    outcome = run_audit(
+        selection, ArraySignals(versions, x, references), Brief(chosen, classes, names, policy, seed, **brief)
+    )
     return outcome.findings, outcome.scores, pool
