@@ -60,8 +60,8 @@ def register_version(
     task = InspectModel(source=source, sample=sample, predictions=asked.predictions)
     with blaming("endpoint" if spec.endpoint else "file"):
         info = ModelInfo.model_validate(_inspect(service, task, scratch))
-    if spec.architecture and info.format != "safetensors":
-        raise InputError(Fault("architecture", f"Only bare safetensors weights take one, and this is {info.format}."))
+    if spec.architecture and info.format not in ("safetensors", "federated-run"):
+        raise InputError(Fault("architecture", f"Only bare weights and runs take one, and this is {info.format}."))
     sealed = encrypt(store.settings, credentials.model_dump_json()) if credentials != Credentials() else None
     with store.write() as session:
         return add_version(session, store.blobs, actor, name, staged, spec, info, credentials=sealed)

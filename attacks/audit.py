@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -80,6 +80,11 @@ class _Comparison:
     def canaries(self) -> Ints:
         return Canaries.among(self.evidence.pool, self.evidence.seed)
 
+    def narrowed(self, kept: Mask, classes: list[str]) -> "_Comparison":
+        evidence = replace(self.evidence, positions=self.evidence.positions[kept])
+        parts = slices(evidence.pool, classes, by_update=False, seed=evidence.seed)
+        return _Comparison(evidence, parts, [scores[kept] for scores in self.blind])
+
 
 def run_audit(
     selection: Selection, signals: Signals, brief: Brief, on_stage: Callable[[str], None] = lambda stage: None
@@ -112,6 +117,9 @@ def run_audit(
             if not (brief.by_default and isinstance(error, UnavailableError)):
                 objections.append(Reason(code="attack-broke", message=not_tested[-1].reason, attack=attack.name))
             continue
+        if scores.graded is not None:
+            comparison = comparison.narrowed(scores.graded, brief.classes)
+            evidence, scores = comparison.evidence, replace(scores, values=scores.values[scores.graded])
         # Neither bound on epsilon allows for scores that learn from other records' membership.
         canaries = None if attack.cross_fitted else Canaries.of(scores.values, comparison.canaries)
         entry = Graded(attack, scores.values, comparison.slices, comparison.blind, canaries)
@@ -238,7 +246,7 @@ def _summaries(
 ) -> dict[Literal["outputs", "weights"], Summary]:
     families: dict[Literal["outputs", "weights"], list[Graded]] = {}
     for entry in graded:
-        families.setdefault("weights" if entry.attack.access == "weights" else "outputs", []).append(entry)
+        families.setdefault("outputs" if entry.attack.access in ("labels", "scores") else "weights", []).append(entry)
     alone = policy.model_copy(update={"access": None, "required_attacks": []})
     return {
         family: Summary(

@@ -1,6 +1,6 @@
 """The one declaration of each attack, which the API, the planner and the docs all read."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from functools import cache
 from typing import Any, Literal, Self, TypeVar, get_type_hints
@@ -14,7 +14,19 @@ from seepage.errors import InputError
 from seepage.schemas.base import Access, Request
 from seepage.schemas.jobs import AttackChoice, AttackInfo
 
-Need = Literal["true-labels", "images", "features", "updates", "chain", "all-weights", "references", "rehearsal"]
+Need = Literal[
+    "true-labels",
+    "images",
+    "features",
+    "updates",
+    "chain",
+    "all-weights",
+    "references",
+    "rehearsal",
+    "rounds",
+    "uploads",
+    "federation",
+]
 LACKING: dict[Need, str] = {
     "true-labels": "It needs the true label of every record. Add `y` to each .npz, or name the label column.",
     "images": "It needs image records, and a model that can be asked about altered images.",
@@ -26,6 +38,9 @@ LACKING: dict[Need, str] = {
     "`references` that you trained.",
     "rehearsal": "It needs to rehearse an update. Give a `recipe` with an `update`, and `members` unless that is "
     "`sgd-new`.",
+    "rounds": "It needs a recorded federated run as the model.",
+    "uploads": "It needs the clients' uploads, and the run has only aggregates.",
+    "federation": "It needs `members`, and a `recipe` with a `federation`, for a torch or Hugging Face model.",
 }
 
 
@@ -40,6 +55,10 @@ class Situation:
     """What is on offer but left out of a default audit, and why."""
     weights_count: bool = True
     """Whether the policy's attacker has the weights."""
+    coverage: float = 1
+    """The share of the training set that is audited."""
+    rounds: Sequence[int] = ()
+    """Those of a recorded federated run."""
     named_references: int = 0
     usual_references: int = 16
     usual_queries: int = 1
@@ -85,9 +104,18 @@ class Options(Request):
     def demand(self) -> Demand:
         return Demand()
 
+    # Each of these is None unless the options change what the attack declares.
+
     @property
     def access(self) -> Access | None:
-        """Where it depends on the options."""
+        return None
+
+    @property
+    def calibrated(self) -> bool | None:
+        return None
+
+    @property
+    def cross_fitted(self) -> bool | None:
         return None
 
 
@@ -102,6 +130,8 @@ class Scores:
     """Whether the scores know nothing of which update a record is tested against."""
     by_update: Floats | None = None
     """(records, updates), where the attack tells the updates apart."""
+    graded: Mask | None = None
+    """Where the attack is aimed at only some of the records. They are chosen without regard to their scores."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +144,8 @@ class Attack:
     """Whether it allows for how hard each record is. A `pass` needs one such attack."""
     cross_fitted: bool
     """Whether each score depends on other graded records, which widens the intervals."""
+    on_request: str | None
+    """Why a default audit leaves it out, if it does."""
     options: type[Options]
     score: Callable[[Evidence, Any], Scores]
 
@@ -145,12 +177,15 @@ def attack(
     needs: tuple[Need, ...] = (),
     calibrated: bool = False,
     cross_fitted: bool = False,
+    on_request: str | None = None,
 ) -> Callable[[Method], Method]:
     """Declare `score(evidence, options)` as an attack. The annotation of `options` gives its schema."""
 
     def declare(score: Method) -> Method:
         options = get_type_hints(score)["options"]
-        _declared[name] = Attack(name, paper, access, frozenset(needs), calibrated, cross_fitted, options, score)
+        _declared[name] = Attack(
+            name, paper, access, frozenset(needs), calibrated, cross_fitted, on_request, options, score
+        )
         return score
 
     return declare
@@ -163,7 +198,8 @@ def catalogue() -> dict[str, Attack]:
 
 
 def planned(choice: AttackChoice) -> tuple[Attack, Options]:
-    """An attack as a plan has it, with the access that its options need."""
+    """An attack as a plan has it, as its options make it."""
     declared = catalogue()[choice.name]
     options = declared.options.model_validate(choice.options)
-    return replace(declared, access=options.access or declared.access), options
+    traits = {name: getattr(options, name) for name in ("access", "calibrated", "cross_fitted")}
+    return replace(declared, **{name: value for name, value in traits.items() if value is not None}), options

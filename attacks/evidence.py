@@ -1,6 +1,6 @@
 """What an attack may ask about the records that it scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
@@ -15,7 +15,10 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from attacks.catalogue import Options
+    from attacks.corpus import Corpus
+    from attacks.federated.rounds import Run
     from attacks.network import Network
+    from attacks.references.learning import NetworkLearner
 
 # The first columns of a record's features sum up the whole record, such as its contrast or its length.
 SUMMARY_COLUMNS = 8
@@ -43,7 +46,7 @@ class Signals(Protocol):
 
     @property
     def input_size(self) -> int | None:
-        """The values in one record of `inputs`, if they are an array of numbers that the model takes as it is."""
+        """The values in one record of the corpus, if they are an array of numbers that the model takes as it is."""
 
     def log_probs(self, version: int, positions: Ints, views: Sequence[View | None] = (None,)) -> list[Floats]:
         """(records, classes) in float64 for each view, from one version. The oldest is 0, and `positions` rise."""
@@ -51,10 +54,22 @@ class Signals(Protocol):
     def features(self, positions: Ints) -> Floats:
         """(records, features) in float32, computed without any model. A missing value is NaN."""
 
-    def inputs(self, positions: Ints) -> "Tensor":
-        """The records as the audited version takes them, on the device."""
+    def corpus(self) -> "Corpus":
+        """Every record, as the audited version takes it."""
 
     def network(self, version: int) -> "Network": ...
+
+    def base(self) -> "Network | None":
+        """What a fine-tuning started from."""
+
+    def run(self) -> "Run":
+        """The recorded rounds that led to the audited version."""
+
+    def learner(self) -> "NetworkLearner":
+        """What it takes to train as the audited version was trained."""
+
+    def remembered(self, what: list[str | int], compute: Callable[[], Floats]) -> Floats:
+        """Cache the outcome of a training that depends on nothing but `what`, the records and the learner."""
 
     def references(self) -> References:
         """As many, with as many views, as any planned attack demands."""

@@ -1,11 +1,14 @@
 """A differentiable classifier, whatever file it came from."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import torch
 from torch import Tensor
+
+from attacks.arrays import Floats
 
 # `dropout` is training in which records stay independent: batch norm keeps its stored statistics.
 Mode = Literal["eval", "dropout", "train"]
@@ -28,6 +31,18 @@ class Network:
     def size(self) -> int:
         return sum(weight.numel() for weight in self.parameters.values())
 
+    @property
+    def axes(self) -> list[tuple[str, int]]:
+        return [(name, weight.ndim) for name, weight in self.parameters.items()]
+
+    def flattened(self) -> Floats:
+        return torch.cat([tensor.flatten().double() for tensor in self.tensors.values()]).cpu().numpy()
+
+    def unflattened(self, values: Floats) -> Self:
+        own = self.tensors
+        pieces = torch.as_tensor(values).split([tensor.numel() for tensor in own.values()])
+        return self.holding({name: piece.view(own[name].shape) for name, piece in zip(own, pieces, strict=True)})
+
     def __call__(self, inputs: Tensor, mode: Mode = "eval") -> Tensor:
         return self.forward(inputs, self.tensors, mode)
 
@@ -35,7 +50,7 @@ class Network:
         """The same network with those of `tensors` that fit it."""
 
         def swapped(own: Tensors) -> dict[str, Tensor]:
-            return {name: tensors[name] if _fits(tensors, name, kept) else kept for name, kept in own.items()}
+            return {name: tensors[name].to(kept) if _fits(tensors, name, kept) else kept for name, kept in own.items()}
 
         return replace(self, parameters=swapped(self.parameters), buffers=swapped(self.buffers))
 
@@ -66,3 +81,11 @@ def margins(logits: Tensor, labels: Tensor) -> Tensor:
     """The log-odds of the true class. The loss is softplus(-margin), so their gradients differ only in length."""
     own = labels[:, None] == torch.arange(logits.shape[1], device=logits.device)
     return logits.gather(1, labels[:, None])[:, 0] - logits.masked_fill(own, -torch.inf).logsumexp(1)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Dropout takes no generator, so the global ones are seeded for the block, and then put back."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        yield

@@ -12,6 +12,7 @@ from attacks.catalogue import LACKING, Attack, Demand, Situation, catalogue, pla
 from attacks.grading.assurance import counts_under, doubts, unmet_requirements, within_access
 from attacks.grading.roc import Roc, Sizes
 from seepage.errors import Fault, InputError, blaming, listing
+from seepage.schemas.base import Access
 from seepage.schemas.jobs import UPDATE_ROLES, AttackChoice, Omission, SetRole
 from seepage.schemas.policies import Policy
 from seepage.schemas.reports import Reason
@@ -83,14 +84,16 @@ def foreseen_objections(chosen: Sequence[AttackChoice], sizes: dict[SetRole, flo
 
 
 def _obstacle(attack: Attack, situation: Situation) -> str | None:
-    if not within_access(attack.access, situation.access):
-        return f"It needs the model's {attack.access}, and the model gives only {situation.access}."
+    # Access to training is something that a job gives, and the attack's needs say how.
+    needed: Access = "weights" if attack.access == "training" else attack.access
+    if not within_access(needed, situation.access):
+        return f"It needs the model's {needed}, and the model gives only {situation.access}."
     return next((LACKING[need] for need in sorted(attack.needs - situation.has)), None)
 
 
 def _why_not_usual(attack: Attack, situation: Situation) -> str | None:
     declined = (situation.on_request[need] for need in sorted(attack.needs) if need in situation.on_request)
-    return _obstacle(attack, situation) or next(declined, None)
+    return _obstacle(attack, situation) or next(declined, attack.on_request)
 
 
 def _resolve(choice: AttackChoice, situation: Situation, field: str) -> AttackChoice:
@@ -103,7 +106,7 @@ def _resolve(choice: AttackChoice, situation: Situation, field: str) -> AttackCh
                 ".".join(map(str, (field, "options", *item["loc"]))),
                 _unknown(f"{choice.name} option", str(item["loc"][0]), list(schema.model_fields))
                 if item["type"] == "extra_forbidden"
-                else f"{item['msg']}.",
+                else f"{item['msg'].removeprefix('Value error, ')}.",
             )
             for item in error.errors()
         ]

@@ -1,7 +1,7 @@
 """The records of an audit, after overlap is left out and large sets are sampled."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from typing import Any, Self
 
@@ -24,6 +24,8 @@ class Draw(IntEnum):
     ANCHOR = 3
     BLOCK = 4
     REFERENCE = 5
+    VALIDATION = 6
+    CLIENT = 7
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,19 @@ class Pool:
         candidates = np.flatnonzero(among)
         _, first = np.unique(scramble(self.unit[candidates], seed, Draw.ANCHOR), return_index=True)
         return candidates[first[:most]]
+
+    def with_drawn_groups(self, seed: int) -> Self:
+        """Give each non-member that has no group that of a random member of its class.
+
+        Which client's uploads a record is looked for in then says nothing about its membership.
+        """
+        group, draws = self.group.copy(), scramble(self.unit, seed, Draw.CLIENT)
+        lacking = ~self.member & (group == "")
+        for label in np.unique(self.label[lacking]):
+            alike = self.member & (self.label == label)
+            theirs, own = np.sort(group[alike if alike.any() else self.member]), lacking & (self.label == label)
+            group[own] = theirs[draws[own] % np.uint64(len(theirs))]
+        return replace(self, group=group)
 
     def distinct(self) -> Ints:
         """All records but those of `members` that an update's set holds too."""

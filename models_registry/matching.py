@@ -13,7 +13,7 @@ from seepage.schemas.reports import Reason
 
 # The share of an endpoint's query budget that is kept for checking that its model has not changed.
 CANARY_SHARE = 0.1
-NETWORK_FORMATS = {"pt2", "huggingface", "safetensors"}
+NETWORK_FORMATS = {"pt2", "huggingface", "safetensors", "federated-run"}
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,13 @@ def match(versions: Sequence[ModelVersion], datasets: Sequence[tuple[str, Datase
         "updates": len(versions) > 1 and all(version.info.output != "labels" for version in versions),
         "chain": len(versions) > 1,
         "all-weights": all(map(has_weights, versions)),
+        "rounds": latest.run is not None,
+        "uploads": bool(latest.run and latest.run.clients),
     }
     situation = Situation(
         access="labels" if latest.output == "labels" else "weights" if has_weights(versions[-1]) else "scores",
         on_request={"chain": "There is one update, so it would repeat `update-ratio`."} if len(versions) == 2 else {},
+        rounds=latest.run.rounds if latest.run else (),
         has=frozenset(need for need, present in offered.items() if present),
         image_size=(feed.picture.height, feed.picture.width) if feed.picture else None,
     )

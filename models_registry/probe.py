@@ -66,7 +66,8 @@ def probe(target: Target, spec: ModelSpec, batch: Batch | None = None, proof: Pr
 
 
 def _describe(target: Target, spec: ModelSpec, answer: Answer) -> ModelInfo:
-    info = ModelInfo(format=target.format, inputs=target.inputs, output="labels")
+    run = target.recording.manifest.info if target.recording else None
+    info = ModelInfo(format=target.format, inputs=target.inputs, output="labels", run=run)
     classes = spec.classes or target.classes
     found: dict[str, Any] = {"classes": classes, "class_count": classes and len(classes)}
     if isinstance(answer, list):

@@ -17,6 +17,7 @@ from seepage.schemas.models import Inputs, ModelSpec, OutputKind
 
 if TYPE_CHECKING:
     from attacks.network import Network
+    from models_registry.formats.federated_run import Recording
 
 # Scores or labels with a row for each record, or each record's scores by class name.
 Answer = NDArray[Any] | list[dict[str, float]]
@@ -50,6 +51,8 @@ class Target(ABC):
     """Whether the other columns of a table may hold text too."""
     example_shape: Sequence[int] | None = None
     remote: bool = False
+    recording: "Recording | None" = None
+    """The rounds that led to the model, if it is a federated run."""
     batch_values: int = 2**21
     """Input values in a batch. Convolutions do best on far fewer, so that their outputs stay in the cache."""
 

@@ -56,6 +56,7 @@ def with_references(
     offered: dict[Need, bool] = {
         "references": trains or bool(aids.references),
         "rehearsal": trains and sized and (refits or bool(network and network.update)),
+        "federation": trains and bool(request.members and network and network.federation),
     }
     has = situation.has | {need for need, present in offered.items() if present}
     stored = any(version.info.inputs.kind == "key" for version, _ in aids.references)
@@ -72,6 +73,7 @@ def with_references(
     records = sum(min(dataset.info.records, limit) for _, dataset in datasets)
     return replace(
         situation,
+        coverage=min(limit / datasets[0][1].info.records, 1) if request.members else 0,
         has=has,
         on_request={**situation.on_request, **declined},
         named_references=len(aids.references),

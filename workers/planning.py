@@ -72,7 +72,6 @@ def make_plan(
     situation = with_references(matched.situation, request, versions, datasets, aids, limit)
     attacks, skipped = choose_attacks(request.attacks, situation, policy)
     demand = demand_of(attacks)
-    skipped.append(Omission(name="attacks on one model's weights", reason="Seepage reads weights only for updates."))
     if request.members is None:
         skipped.append(Omission(name="earlier training records", reason="The job named no `members`."))
 

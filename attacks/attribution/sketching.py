@@ -16,9 +16,11 @@ from torch.nn.functional import normalize, pad
 
 from attacks.arrays import Ints
 from attacks.attribution.whitening import MOST_WIDTH, whitener
+from attacks.corpus import Corpus
 from attacks.gradients.factors import Factor, Lookup, Outer, Whole
 from attacks.gradients.per_record import Gradients
 from attacks.network import Network, Tensors
+from attacks.products import inner
 
 # All records' columns hold at most about this many values, and one record's projected layers the second number.
 MOST_VALUES, MOST_PROJECTED = 2**29, 2**15
@@ -26,9 +28,6 @@ SAMPLE_RECORDS, SAMPLE_ROWS = 256, 8192
 LOOKUP_AXES = 8
 # The signals at a layer's output vary more during training than its inputs, so they are whitened only gently.
 SIGNAL_DAMPING = 1.0
-
-Reader = Callable[[Ints], tuple[Tensor, Tensor]]
-"""The inputs and labels of some candidates."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Part:
         part = self
         if isinstance(factor := self.factor, Outer):
             axes = _Axes.of(factor, emphasis, self, keep, keep, blur)
-            part = axes.part(Outer(factor.inputs @ axes.inputs, factor.signals @ axes.signals), self)
+            part = axes.part(Outer(inner(factor.inputs, axes.inputs.T), inner(factor.signals, axes.signals.T)), self)
         elif isinstance(factor, Lookup):
             part = _by_rarity(factor, emphasis, self)
         return part._standardised()
@@ -120,15 +119,15 @@ def _by_rarity(factor: Lookup, emphasis: Tensor, part: Part) -> Part:
 
 
 def gradient_parts(
-    network: Network, change: Tensors, start: Tensors | None, read: Reader, emphasis: Tensor
+    network: Network, change: Tensors, start: Tensors | None, corpus: Corpus, positions: Ints, emphasis: Tensor
 ) -> list[Part]:
     """Whitened parts for the parameters of `change`, with gradients taken at `network`."""
     count = len(emphasis)
-    gradients = _telling_gradients(network, change, read(np.arange(min(count, 3)))[0])
+    gradients = _telling_gradients(network, change, corpus.read(positions[:3]))
 
     def factors(index: Ints) -> Iterator[tuple[str, Factor]]:
-        for at in range(0, len(index), gradients.batch_size):
-            for name, factor in gradients.of(network, *read(index[at : at + gradients.batch_size])).factors:
+        for inputs, labels in corpus.batches(positions[index], gradients.batch_size):
+            for name, factor in gradients.of(network, inputs, labels).factors:
                 yield name, factor.in_float32()
 
     def matrix(tensors: Tensors | None, name: str) -> Tensor | None:

@@ -7,6 +7,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from attacks.products import inner
+
 # A token is rare if fewer than one record in this many uses it.
 RARE = 30
 
@@ -39,7 +41,7 @@ class Whole(_Factor):
 
     def gram(self) -> Tensor:
         """(records, records) inner products."""
-        return self.values @ self.values.T
+        return inner(self.values, self.values)
 
     def total(self, scales: Tensor) -> Tensor:
         """(weights,) the sum of the records' gradients, each times its scale."""
@@ -79,13 +81,13 @@ class Outer(_Factor):
         if self.inputs.shape[1] > 1:
             return Whole(self.explicit()).gram()
         inputs, signals = self.inputs[:, 0], self.signals[:, 0]
-        return (inputs @ inputs.T).mul_(signals @ signals.T)
+        return inner(inputs, inputs).mul_(inner(signals, signals))
 
     def total(self, scales: Tensor) -> Tensor:
         return ((self.signals * scales[:, None, None]).flatten(0, 1).T @ self.inputs.flatten(0, 1)).flatten()
 
     def along(self, direction: Tensor) -> Tensor:
-        return ((self.inputs @ direction.view(self.signals.shape[2], -1).T) * self.signals).sum((1, 2))
+        return (inner(self.inputs, direction.view(self.signals.shape[2], -1)) * self.signals).sum((1, 2))
 
     def scaled(self, scale: float) -> Self:
         self.signals.mul_(scale)

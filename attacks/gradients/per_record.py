@@ -9,7 +9,10 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
+from attacks.arrays import Floats, Ints
+from attacks.corpus import Corpus
 from attacks.gradients.factors import Factor, Whole, add
 from attacks.gradients.tracing import Call, Trace
 from attacks.network import Mode, Network, Tensors, margins
@@ -85,6 +88,16 @@ class Gradients:
             yield from ((name, Whole(values.reshape(len(inputs), -1))) for name, values in gradients.items())
 
 
+def log_loss_norms(network: Network, corpus: Corpus, positions: Ints, names: Collection[str] | None = None) -> Floats:
+    """The log of the length of each record's loss gradient, which itself underflows on a record that is well fitted."""
+    gradients, found = Gradients(network, corpus.read(positions[:PROBE_RECORDS]), names), []
+    for inputs, labels in corpus.batches(positions, gradients.batch_size):
+        batch = gradients.of(network, inputs, labels)
+        squares = sum((factor.squared_norms() for _, factor in batch.factors), torch.zeros_like(batch.margins))
+        found.append(logsigmoid(-batch.margins.double()) + squares.double().clamp(min=1e-60).log() / 2)
+    return torch.cat(found).cpu().numpy()
+
+
 def _identities(calls: list[Call]) -> Iterator[tuple[str, int]]:
     turns: dict[str, int] = {}
     for call in calls:
@@ -93,10 +106,10 @@ def _identities(calls: list[Call]) -> Iterator[tuple[str, int]]:
         yield name, turns[name]
 
 
-def _signals(total: Tensor, calls: list[Call]) -> list[Tensor | None]:
+def _signals(total: Tensor, calls: list[Call], *, again: bool = False) -> list[Tensor | None]:
     if not (calls and total.requires_grad):
         return [None] * len(calls)
-    return list(torch.autograd.grad(total, [call.output for call in calls], allow_unused=True, retain_graph=True))
+    return list(torch.autograd.grad(total, [call.output for call in calls], allow_unused=True, retain_graph=again))
 
 
 def _layouts(logits: Tensor, calls: list[Call]) -> list[bool | None]:
@@ -106,7 +119,7 @@ def _layouts(logits: Tensor, calls: list[Call]) -> list[bool | None]:
     """
     mixture = torch.linspace(1, 2, logits.shape[1], device=logits.device).square()
     with torch.enable_grad():
-        reached = [_signals(row @ mixture, calls) for row in logits]
+        reached = [_signals(row @ mixture, calls, again=True) for row in logits]
 
     def apart(position: int, first: bool) -> bool:
         for record, signals in enumerate(reached):

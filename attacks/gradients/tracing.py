@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from attacks.gradients.layers import LAYERS, Layer
 from attacks.network import Tensors
+from attacks.products import FrozenLinear, pays
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,21 @@ class Trace(TorchFunctionMode):
         self, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        result = function(*args, **kwargs)
         if (layer := LAYERS.get(function)) is None:
+            result = function(*args, **kwargs)
             if isinstance(result, Tensor | tuple | list) and any(_tensors([result])):
                 self.used_otherwise.update(self._watched([*args, *kwargs.values()]))
             return result
         arguments = dict(zip(layer.arguments, args, strict=False)) | kwargs
         names = {role: self._names[id(value)] for role, value in arguments.items() if id(value) in self._names}
+        if (
+            layer.arguments == ("input", "weight", "bias")
+            and "weight" in names
+            and pays(arguments["input"], arguments["weight"])
+        ):
+            result = FrozenLinear.apply(arguments["input"], arguments["weight"], arguments.get("bias"))
+        else:
+            result = function(*args, **kwargs)
         if "input" in names:
             self.used_otherwise.add(names.pop("input"))
         if names and layer.kind == "embedding" and result.ndim == 3 and len(result) == 1:

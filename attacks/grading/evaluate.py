@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from attacks.arrays import Floats, Hashes, Mask
-from attacks.grading.roc import ALPHA, Bounds, Roc, Sizes, rate_bounds
+from attacks.grading.roc import ALPHA, CROSS_FIT_INFLATION, Bounds, Roc, Sizes, rate_bounds
+from attacks.pool import Pool
 from seepage.schemas.reports import Curve, Estimate, Evaluation
 
 # The FPR at which each of a policy's TPR limits is measured.
@@ -25,6 +26,13 @@ def evaluate(roc: Roc, scores: Floats, member: Mask, units: Hashes, half: Mask) 
         else Estimate(reason="Needs at least 5 independent members."),
         roc=_thin(roc),
     )
+
+
+def headline_figures(scores: Floats, positive: Mask, pool: Pool, seed: int) -> dict[str, Any]:
+    """For cross-fitted scores that answer a question on the side, and do not bear on the verdict."""
+    roc = Roc.of(scores, positive, Sizes.of(positive, pool.unit), CROSS_FIT_INFLATION)
+    figures = evaluate(roc, scores, positive, pool.unit, pool.halves(seed))
+    return figures.model_dump(include={"auc", "accuracy", "tpr_at_1pct_fpr"})
 
 
 def limited_figures(roc: Roc, member: Mask) -> dict[str, Any]:

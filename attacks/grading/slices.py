@@ -40,7 +40,7 @@ def slices(pool: Pool, classes: list[str], *, by_update: bool, seed: int) -> lis
     outside = pool.core & ~pool.member
     for group, index in _split(pool.group, core[pool.group[core] != ""]):
         if pool.member[index].all():
-            index = np.r_[index, _same_class_mix(pool, index, outside, seed)]
+            index = np.r_[index, same_class_mix(pool, index, outside, seed)]
         found.append(("group", group, index))
     if by_update and pool.update.max() > 0:
         found += [("update", str(update + 1), index) for update, index in _split(pool.update, core)]
@@ -59,7 +59,7 @@ def _split(keys: NDArray[Any], index: Ints) -> list[tuple[Any, Ints]]:
     return list(zip(values.tolist(), parts, strict=True))
 
 
-def _same_class_mix(pool: Pool, group: Ints, outside: Mask, seed: int) -> Ints:
+def same_class_mix(pool: Pool, group: Ints, outside: Mask, seed: int) -> Ints:
     """Non-members for a group that has none of its own, such as a federated client.
 
     A client that holds only easy classes would seem to leak beside all non-members, so where its mix of

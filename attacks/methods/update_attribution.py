@@ -5,23 +5,18 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field
 
-from attacks.arrays import Floats, Ints, pick, scramble
-from attacks.catalogue import Demand, Options, Scores, Situation, attack
+from attacks.arrays import Floats, Ints, pick
+from attacks.attribution.options import ATTRIBUTION_PAPER, AttributionOptions
+from attacks.catalogue import Demand, Scores, Situation, attack
 from attacks.evidence import Evidence, UnavailableError
-from attacks.pool import Draw
 from seepage.schemas.base import Access
 
-ATTRIBUTION_PAPER = "Seepage's own closed form, after the idea of ImpMIA (arXiv 2510.10625)"
 
-
-class UpdateAttributionOptions(Options):
+class UpdateAttributionOptions(AttributionOptions):
     source: Literal["weights", "outputs"] | None = None
     """By default the weights, where every version has them and the policy's attacker does too."""
     earlier_records: int | None = Field(None, ge=0, le=1_000_000)
     """The most records of `members` that the attacker knows. By default 5,000, or none if updates are `sgd-new`."""
-    ridge: float = Field(0.003, ge=1e-4, le=100)
-    block: int = Field(4096, ge=16, le=32768)
-    """The most candidates that are solved together."""
 
     def resolve(self, situation: Situation) -> Self:
         if self.source == "weights":
@@ -71,20 +66,16 @@ def _earlier(evidence: Evidence, update: int, most: int) -> Ints:
 def _attribute(
     evidence: Evidence, update: int, own: Ints, earlier: Ints, options: UpdateAttributionOptions
 ) -> tuple[Floats, str]:
-    from attacks.attribution import updates
-    from attacks.attribution.odds import log_odds
-    from attacks.attribution.regression import blocks_of, regress
+    from attacks.attribution.attributing import of_update, weight_change
 
-    signals, positions = evidence.signals, np.r_[earlier, own]
+    positions, networks = np.r_[earlier, own], None
     answers = [evidence.around(update, part) for part in (earlier, own) if len(part)]
     before, after = (np.concatenate(side) for side in zip(*answers, strict=True))
-    labels = evidence.whole.label[positions]
-    pull = updates.mean_pull(before, after, labels)
-    networks = [signals.network(version) for version in evidence.pair(update) if options.source == "weights"]
-    if networks and updates.weight_change(*networks):
-        source, parts = "weights", updates.from_weights(signals, positions, labels, networks[0], networks[1], pull)
-    else:
-        source, parts = "outputs", updates.from_outputs(signals, positions, labels, before, after, pull)
-    draw = scramble(evidence.whole.fingerprint[positions], evidence.seed, Draw.BLOCK)
-    found = regress(parts, blocks_of(labels, draw, options.block), ridge=options.ridge)
-    return log_odds(found, pull, np.arange(len(positions)) >= len(earlier)), source
+    if options.source == "weights":
+        old, new = map(evidence.signals.network, evidence.pair(update))
+        # Versions of different networks can only be compared by their answers.
+        networks = (old, new) if weight_change(old, new, options) else None
+    scored = np.arange(len(positions)) >= len(earlier)
+    return of_update(
+        evidence, positions, scored, (before, after), networks, options
+    ), "weights" if networks else "outputs"

@@ -1,7 +1,6 @@
 """Train networks by a recipe: one alone, or several as one stack, which keeps a GPU busy."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,32 +8,16 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from attacks.arrays import Ints
-from attacks.evidence import View
+from attacks.corpus import Corpus
 from attacks.gradients.per_record import Gradients
 from attacks.gradients.tracing import Trace
-from attacks.network import Network
+from attacks.network import Network, seeded
 from attacks.references.optimiser import Optimiser, rate_at
 from attacks.references.views import RandomNudges
 from seepage.schemas.recipes import Augmentation, DpSgd, Training
 
 # Below this many weights, converting to bfloat16 costs more than it saves.
 LEAST_FOR_BFLOAT16 = 50_000
-
-
-@dataclass(frozen=True)
-class Corpus:
-    """Every record that a network may be trained on or asked about."""
-
-    inputs: Tensor
-    """On the device if they fit, and otherwise mapped from a file."""
-    labels: Tensor
-    """On the device."""
-    alter: Callable[[Tensor, View], Tensor]
-    """Applies a view to a batch, in the layout that the network takes."""
-
-    def read(self, index: Tensor, view: View | None = None) -> Tensor:
-        batch = self.inputs.index_select(0, index.to(self.inputs.device)).to(self.labels.device)
-        return batch if view is None else self.alter(batch, view)
 
 
 def train(
@@ -65,7 +48,7 @@ def _descend(
     seed: int,
     frozen: Collection[str],
 ) -> list[Network]:
-    first, count, device = networks[0], len(networks), corpus.labels.device
+    first, count, device = networks[0], len(networks), corpus.device
     stacks = {name: torch.stack([network.tensors[name] for network in networks]) for name in first.tensors}
     tensors = stacks if count > 1 else {name: stack[0] for name, stack in stacks.items()}
     names = [name for name in first.parameters if name not in frozen]
@@ -80,9 +63,7 @@ def _descend(
     else:
         slope = _private_slope(first.holding(tensors), names, example, training.dp)
 
-    # Dropout and the noise of DP-SGD draw from the device's own generator.
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(seed)
+    with seeded(seed, device):
         for epoch in range(training.epochs):
             order = sets.gather(1, torch.rand(sets.shape, generator=generator).argsort(1)).to(device)
             batches = order.split(training.batch_size, 1)

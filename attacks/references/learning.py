@@ -7,18 +7,13 @@ from functools import partial
 import numpy as np
 import torch
 
-from attacks.arrays import Floats, log_softmax
-from attacks.evidence import View
+from attacks.corpus import Corpus
 from attacks.network import Network
 from attacks.references.answers import Model
 from attacks.references.courses import Course
-from attacks.references.descent import Corpus, train
+from attacks.references.descent import train
 from attacks.references.initial import untrained
 from seepage.schemas.recipes import NetworkRecipe
-
-# Inputs in a batch of queries.
-BATCH_VALUES = {"cpu": 2**18, "cuda": 2**22}
-MOST_TEXTS = 32
 
 
 @dataclass(frozen=True)
@@ -35,7 +30,7 @@ class NetworkLearner:
         """For each course, the model as it is before any update, and then after. The courses have the same stages."""
         firsts = [course.first for course in courses if course.first is not None]
         if firsts:
-            starts = [self._start(course.seed) for course in courses]
+            starts = [self.start(course.seed) for course in courses]
             stages = [train(starts, self.corpus, firsts, self.recipe, courses[0].seed, self._frozen(self.base))]
         else:
             assert self.oldest is not None
@@ -48,9 +43,9 @@ class NetworkLearner:
             stages.append(
                 train(stages[0], self.corpus, sets, update, courses[0].seed + 2**15, self._frozen(self.oldest))
             )
-        return [[partial(answers, network, self.corpus) for network in own] for own in zip(*stages, strict=True)]
+        return [[partial(self.corpus.log_probs, network) for network in own] for own in zip(*stages, strict=True)]
 
-    def _start(self, seed: int) -> Network:
+    def start(self, seed: int) -> Network:
         fresh = untrained(self.target, self.corpus.read(torch.arange(2)), seed)
         return fresh if self.base is None else fresh.holding(self.base.tensors)
 
@@ -60,12 +55,3 @@ class NetworkLearner:
             return set()
         own = self.target.parameters
         return {name for name in self.target.shared_with(earlier) if own[name].equal(earlier.parameters[name])}
-
-
-def answers(network: Network, corpus: Corpus, view: View | None = None) -> Floats:
-    """Log-probabilities for every record of the corpus."""
-    size = max(BATCH_VALUES[corpus.labels.device.type] // corpus.inputs[0].numel(), 8)
-    size = size if corpus.inputs.is_floating_point() or corpus.labels.is_cuda else min(size, MOST_TEXTS)
-    with torch.no_grad():
-        logits = [network(corpus.read(index, view)).cpu() for index in torch.arange(len(corpus.labels)).split(size)]
-    return log_softmax(torch.cat(logits).double().numpy())

@@ -7,15 +7,17 @@ if TYPE_CHECKING:
     from seepage.client import Client
     from seepage.errors import SeepageError
     from seepage.exporting import export_model
+    from seepage.recording import Recorder
     from seepage.schemas.jobs import JobRequest
     from seepage.service import embedded
 
 __version__ = "0.1.0"
-__all__ = ["Client", "JobRequest", "SeepageError", "embedded", "export_model"]
+__all__ = ["Client", "JobRequest", "Recorder", "SeepageError", "embedded", "export_model"]
 # Imported on first use, so that `seepage --help` does not wait for them.
 _HOMES = {
     "Client": "client",
     "JobRequest": "schemas.jobs",
+    "Recorder": "recording",
     "SeepageError": "errors",
     "embedded": "service",
     "export_model": "exporting",

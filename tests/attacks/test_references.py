@@ -35,7 +35,9 @@ def run(found, attacks=("lira", "rmia"), **options):
     ]
     references = References(found.margins[:, :, None], found.margins > 0, found.inside, [None])
     chosen = [AttackChoice(name=name, options=options) for name in attacks]
-    return audit(lambda batch: logits[batch[:, 0].long()], sets, chosen, references=references, has_features=False)
+    return audit(
+        lambda batch: logits[batch[:, 0].long()], sets, chosen, aids={"references": references}, has_features=False
+    )
 
 
 @pytest.mark.parametrize(("count", "shortfall"), [(3, 0.06), (16, 0.02), (64, 0.01)])

@@ -8,7 +8,8 @@ import torch
 from torch import nn
 from torch.optim import lr_scheduler
 
-from attacks.references.descent import Corpus, train
+from attacks.corpus import Corpus
+from attacks.references.descent import train
 from attacks.references.initial import untrained
 from attacks.references.views import RandomNudges, query_views
 from seepage.schemas.recipes import Augmentation, NetworkRecipe, Training

@@ -1,17 +1,23 @@
 """Run the science on bare arrays."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
 from attacks.arrays import log_softmax
 from attacks.audit import Brief, run_audit
 from attacks.catalogue import Situation
+from attacks.corpus import Corpus
 from attacks.evidence import SUMMARY_COLUMNS
 from attacks.network import Network
 from attacks.planning import choose_attacks
 from attacks.pool import RecordSet, select
+from attacks.references.learning import NetworkLearner
 from seepage.schemas.jobs import AttackChoice
 from seepage.schemas.policies import Policy
+
+OFFERS = {"references": ["references"], "base": [], "run": ["rounds", "uploads"], "recipe": ["federation"]}
 
 
 class ArraySignals:
@@ -19,12 +25,17 @@ class ArraySignals:
 
     device = "cpu"
 
-    def __init__(self, versions, x, references=None):
-        self.references = lambda: references
+    def __init__(self, versions, x, labels, references=None, base=None, run=None, recipe=None):
+        self.labels, self.references, self.run = labels, lambda: references, lambda: run
+        self.base = lambda: base and as_network(base)
+        self.learner = lambda: NetworkLearner(self.network(-1), self.corpus(), recipe)
         self.versions, self.x, self.input_size = versions, x, x[0].size
 
-    def inputs(self, positions):
-        return torch.as_tensor(self.x[positions])
+    def corpus(self):
+        return Corpus(torch.as_tensor(self.x), torch.as_tensor(self.labels), lambda batch, view: view(batch))
+
+    def remembered(self, what, compute):
+        return compute()
 
     def network(self, version):
         return as_network(self.versions[version])
@@ -52,26 +63,34 @@ def record_set(role, x, y, **more):
     return RecordSet(role, role, prints, np.asarray(y), **more), x
 
 
-def audit(versions, sets, attacks=(), policy=None, limit=50_000, seed=0, references=None, **brief):
+def audit(versions, sets, attacks=(), policy=None, limit=50_000, seed=0, aids=None, **brief):
     """`sets` come from `record_set`, with the non-members last."""
     versions = versions if isinstance(versions, list) else [versions]
     selection = select([records for records, _ in sets], limit=limit, seed=seed)
+    aids = aids or {}
+    if "run" in aids:
+        selection = replace(selection, pool=selection.pool.with_drawn_groups(seed))
     pool = selection.pool
     x = np.concatenate([x[pool.row[pool.source == index]] for index, (_, x) in enumerate(sets)])
     has = {"true-labels", "features", *(["images"] if x.ndim == 4 else []), *(["updates"] if versions[1:] else [])}
     weights = all(isinstance(version, torch.nn.Module) for version in versions)
     has |= {*(["chain"] if versions[2:] else []), *(["all-weights"] if weights else [])}
-    has |= {"references"} if references else set()
-    named = len(references.inside) if references else 0
+    has |= {need for aid in aids for need in OFFERS[aid]}
+    named, rounds = (
+        len(aids["references"].inside) if "references" in aids else 0,
+        list(aids["run"].aggregates if "run" in aids else ()),
+    )
     wanted = [AttackChoice(name=item) if isinstance(item, str) else item for item in attacks]
     chosen, _ = choose_attacks(
         wanted,
-        Situation("weights" if weights else "scores", frozenset(has), x.shape[-2:], named_references=named),
+        Situation(
+            "weights" if weights else "scores", frozenset(has), x.shape[-2:], named_references=named, rounds=rounds
+        ),
         policy or Policy(),
     )
     names = [f"v{number}" for number in range(len(versions))]
     classes = [str(label) for label in range(pool.label.max() + 1)]
     outcome = run_audit(
-        selection, ArraySignals(versions, x, references), Brief(chosen, classes, names, policy, seed, **brief)
+        selection, ArraySignals(versions, x, pool.label, **aids), Brief(chosen, classes, names, policy, seed, **brief)
     )
     return outcome.findings, outcome.scores, pool

@@ -41,6 +41,11 @@ class Link:
             np.save(file, signal)
         self.send(Message(keep=key))
 
+    def remembered(self, key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+        if (found := self.cached(key)) is None:
+            self.keep(key, found := compute())
+        return found
+
     def offer(self, keys: list[str]) -> None:
         self.send(Message(offer=keys))
 

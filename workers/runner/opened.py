@@ -45,10 +45,9 @@ class OpenSet:
     def fingerprints(self, feed: Feed, link: Link) -> Hashes:
         if self.dataset.info.kind != "images":
             return self.records.fingerprints(feed.columns)
-        key = signal_key("fingerprints", self.identity)
-        if (found := link.cached(key)) is None:
-            link.keep(key, found := self.records.fingerprints(feed.columns))
-        return found
+        return link.remembered(
+            signal_key("fingerprints", self.identity), lambda: self.records.fingerprints(feed.columns)
+        )
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,8 @@ class Opener:
             for role, data, fingerprints, versions in zip(roles, self.sets, self.prints, needed, strict=False)
         ]
         self.selection = select(sets, limit=task.plan.max_records, seed=task.request.seed)
+        if self.models[-1].version.info.run is not None:
+            self.selection = replace(self.selection, pool=self.selection.pool.with_drawn_groups(task.request.seed))
 
     def open(self, model: AuditedModel, on_answers: Callable[[int], None] = lambda count: None) -> OpenModel:
         version, device = model.version, self.task.device

@@ -10,6 +10,7 @@ import torch
 
 from attacks.arrays import Floats, Mask
 from attacks.evidence import View
+from attacks.network import Network
 from attacks.planning import demand_of
 from attacks.references.answers import References, Rehearsal, summarise
 from attacks.references.courses import Course, reference_courses, rehearsal_course
@@ -21,10 +22,10 @@ from models_registry.examples import joined
 from models_registry.matching import feed_for, has_weights
 from seepage.schemas.recipes import Augmentation, BoosterRecipe, NetworkRecipe
 from workers.offers import continues_oldest
-from workers.runner.learners import RefittingLearner, corpus_of
 from workers.runner.opened import OpenModel, digest, signal_key
 from workers.runner.opening import Opener
 from workers.runner.protocol import AuditedReference
+from workers.runner.refitting import RefittingLearner
 from workers.runner.shards import Shard, run_shards
 from workers.runner.signals import ModelSignals
 
@@ -61,6 +62,17 @@ class AuditSignals(ModelSignals):
 
     def rehearsal(self) -> Rehearsal:
         return self._rehearsal.result(0)
+
+    def base(self) -> Network | None:
+        return self._opener.base.network if self._opener.base else None
+
+    def learner(self) -> NetworkLearner:
+        assert self._recipe is not None
+        oldest = self.models[0].network if self.models[1:] and has_weights(self.models[0].version) else None
+        return NetworkLearner(self.models[-1].network, self.corpus(), self._recipe, self.base(), oldest)
+
+    def remembered(self, what: list[str | int], compute: Callable[[], Floats]) -> Floats:
+        return self._opener.link.remembered(self._key([], repr(what)), compute)
 
     def _trained(self, on_model: Callable[[], None]) -> References:
         count, seed = self._demand.references, self._task.request.seed
@@ -150,13 +162,11 @@ class AuditSignals(ModelSignals):
             return RefittingLearner(
                 model, joined(list(self.prepared())), self.pool.label, self.feed.picture, parameters
             )
-        base = self._opener.base
-        oldest = self.models[0].network if self.models[1:] and has_weights(self.models[0].version) else None
-        return NetworkLearner(model.network, corpus_of(self), self._recipe, base.network if base else None, oldest)
+        return self.learner()
 
     def _key(self, courses: list[Course], asked: str) -> str:
         recipe, base = self._task.request.recipe, self._task.base
-        updated = courses[0].added is not None
+        updated = any(course.added is not None for course in courses)
         # The oldest version shows which weights an update changes.
         models = [self.models[-1].identity, self.models[0].identity if updated else None, base and base.version.sha256]
         records = [[data.identity, digest(self.rows(index))] for index, data in enumerate(self.sets)]

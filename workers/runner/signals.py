@@ -3,7 +3,7 @@
 import itertools
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,21 +11,24 @@ import torch
 from numpy.typing import NDArray
 
 from attacks.arrays import Floats, Ints
+from attacks.corpus import Corpus
 from attacks.evidence import View
+from attacks.federated.rounds import Run
 from attacks.network import Network
 from attacks.pool import Pool
 from models_registry.classes import realign
 from models_registry.data.records import Batch
 from models_registry.features import describe
-from models_registry.feed import Feed
-from models_registry.preparing import prepare
+from models_registry.feed import Feed, Picture
+from models_registry.preparing import prepare, viewed
 from workers.runner.opened import OpenModel, OpenSet, digest
 
 BATCH_VALUES = 2**21
+MOST_RESIDENT_BYTES = 2**32
 
 
 class ModelSignals:
-    """All of `attacks.evidence.Signals` but the reference models."""
+    """All of `attacks.evidence.Signals` but what needs training."""
 
     def __init__(
         self, models: Sequence[OpenModel], sets: Sequence[OpenSet], asked: Sequence[set[int]], pool: Pool
@@ -53,8 +56,13 @@ class ModelSignals:
     def features(self, positions: Ints) -> Floats:
         return np.asarray(self._features[positions])
 
-    def inputs(self, positions: Ints) -> torch.Tensor:
-        return torch.as_tensor(self.encoded[positions], device=self.device)
+    def corpus(self) -> Corpus:
+        return self._corpus
+
+    def run(self) -> Run:
+        recording = self.models[-1].target.recording
+        assert recording is not None
+        return recording.over(self.models[-1].network)
 
     def network(self, version: int) -> Network:
         return self.models[version].network
@@ -67,8 +75,15 @@ class ModelSignals:
         return (prepare(batch, feed, self.models[-1].target) for batch, feed in self._batches())
 
     @cached_property
-    def encoded(self) -> NDArray[Any]:
-        return _on_disk(map(self.models[-1].target.encode, self.prepared()))
+    def _corpus(self) -> Corpus:
+        target = self.models[-1].target
+        inputs = torch.from_numpy(_on_disk(map(target.encode, self.prepared())))
+        if inputs.nbytes <= MOST_RESIDENT_BYTES:
+            inputs = inputs.to(self.device)
+        # A model that prepares image files itself chooses their size.
+        own = target.inputs.kind == "image"
+        picture = Picture(inputs.shape[1], inputs.shape[2], inputs.shape[3]) if own else self.feed.picture
+        return Corpus(inputs, torch.as_tensor(self.pool.label, device=self.device), partial(viewed, picture=picture))
 
     def _answers(self, version: int, index: int, positions: Ints, view: View | None) -> Floats:
         whole = view is None and version in self._asked[index]

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from seepage.errors import Fault, InputError
 from seepage.schemas.datasets import DatasetSpec
 from seepage.schemas.jobs import AttackChoice
+from seepage.schemas.runs import MANIFEST
 
 Arguments = Mapping[str, Any]
 HUB, S3 = "hf://", "s3://"
@@ -25,6 +27,14 @@ def is_url(source: str) -> bool:
 
 def is_local(source: str) -> bool:
     return os.path.exists(source)  # noqa: PTH110
+
+
+def is_bare(source: str) -> bool:
+    """Whether a model is weights with no network: a safetensors file, or a federated run."""
+    if zipfile.is_zipfile(source):
+        with zipfile.ZipFile(source) as archive:
+            return any(Path(name).name == MANIFEST for name in archive.namelist())
+    return source.endswith(".safetensors") or Path(source, MANIFEST).exists()
 
 
 def read_json(arguments: Arguments, name: str) -> Any:

@@ -154,7 +154,7 @@ def _register(client: Client, arguments: Arguments, activity: Activity) -> JobRe
                 return client.register_model(**fields, **read.endpoint_fields(arguments, source)).ref
             if source.startswith(HUB):
                 return client.register_model(hub=source.removeprefix(HUB), **fields).ref
-            return client.register_model(source, **fields, **(weights if source.endswith(".safetensors") else {})).ref
+            return client.register_model(source, **fields, **(weights if read.is_bare(source) else {})).ref
 
     non_members = dataset("non_members", arguments["non_members"])
     weights: dict[str, str] = {}

@@ -99,7 +99,7 @@ def audit(
     ] = None,
     output_name: Annotated[str | None, _option("Model", "NAME", "Which of several outputs holds the scores.")] = None,
     architecture: Annotated[
-        str | None, _option("Model", "MODEL", "The network that bare safetensors weights fit.")
+        str | None, _option("Model", "MODEL", "The network that safetensors weights or a federated run fit.")
     ] = None,
     predictions: Annotated[
         str | None, _option("Model", "JSON", "Your own outputs for the first non-members, to be reproduced.")

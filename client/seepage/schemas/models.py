@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, HttpUrl, PositiveFloat, PositiveInt, SecretStr
 
 from seepage.schemas.base import ModelRef, Name, Reply, Request, Text
+from seepage.schemas.runs import RunInfo
 
 OutputKind = Literal["logits", "probabilities", "labels"]
 Side = Annotated[int, Field(ge=1, le=8192)]
@@ -82,7 +83,7 @@ class ModelSpec(Request):
     hub: Annotated[str, Field(pattern=r"^[\w.-]+/[\w.-]+@[0-9a-f]{40}$")] | None = None
     """A Hugging Face model pinned to a commit: `owner/name@commit`."""
     architecture: ModelRef | None = None
-    """For bare safetensors weights, the registered version whose network they fit."""
+    """For bare safetensors weights or a federated run, the registered version whose network they fit."""
 
 
 class VersionRequest(ModelSpec):
@@ -111,6 +112,8 @@ class ModelInfo(Reply):
     verified: bool = False
     """Whether the owner's predictions were reproduced."""
     seconds_per_record: float = 0
+    run: RunInfo | None = None
+    """For a recorded federated run."""
 
 
 class ModelVersion(Reply):

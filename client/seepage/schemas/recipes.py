@@ -61,11 +61,20 @@ class UpdateTraining(Training):
     """Whether an update trains on the new records alone, or on the earlier ones too."""
 
 
+class FederatedAveraging(Request):
+    """The recipe's epochs and schedule span all the rounds, and every client takes part in each."""
+
+    local_epochs: PositiveInt = 1
+    clients: int | None = Field(None, ge=2, le=1000)
+    """How many to split the members among at random, where their `group` does not name each one's client."""
+
+
 class NetworkRecipe(Training):
     records: int | None = Field(None, ge=2)
     """The size of the training set, where the job names no `members` to show it."""
     update: UpdateTraining | None = None
     """How each update continued from the version before. What it leaves out is as in the first training."""
+    federation: FederatedAveraging | None = None
 
     @model_validator(mode="before")
     @classmethod

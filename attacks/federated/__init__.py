@@ -1,0 +1,1 @@
+"""Attacks on the rounds of a federated training, recorded or simulated."""

@@ -1,0 +1,25 @@
+"""What an attacker can watch of a federated training."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from attacks.network import Network
+
+Watched = Callable[[], tuple["Network", "Network"]]
+"""Loads the weights before and after a round: as one client was sent and returned them, or the two aggregates."""
+
+
+@dataclass(frozen=True)
+class Run:
+    aggregates: Mapping[int, Watched]
+    """By round."""
+    uploads: Mapping[str, Mapping[int, Watched]]
+    """By client, and then by each round that it took part in."""
+
+
+def spread_over(rounds: Sequence[int], most: int) -> list[int]:
+    """Up to `most` of them, evenly spaced, and ending with the last."""
+    count = min(most, len(rounds))
+    return [rounds[(step + 1) * len(rounds) // count - 1] for step in range(count)]
