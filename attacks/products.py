@@ -1,5 +1,6 @@
 """Large float32 matrix products. On AMD processors oneDNN does them twice as fast as torch's usual library."""
 
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -32,3 +33,13 @@ class FrozenLinear(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, signal: Tensor) -> tuple[Tensor, None, None]:
         return inner(signal, context.weight.T), None, None
+
+
+def narrowed(values: Tensor, width: int) -> Tensor:
+    """The last axis projected at random, if it is wider. Inner products are kept on average."""
+    return values if values.shape[-1] <= width else inner(values, projection(values.shape[-1], width, values.device))
+
+
+@lru_cache(maxsize=16)
+def projection(source: int, width: int, device: torch.device) -> Tensor:
+    return torch.randn(width, source, generator=torch.Generator().manual_seed(0)).to(device) / width**0.5

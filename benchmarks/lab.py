@@ -13,7 +13,7 @@ from torch import nn
 
 import seepage
 from benchmarks.common import run_job
-from seepage.schemas.reports import Report
+from seepage.schemas.reports import MembershipResult, Report
 
 
 class Lab:
@@ -23,17 +23,20 @@ class Lab:
         self.client, self.folder, self.x, self.y = client, folder, x, y
         self._architectures: dict[str, str] = {}
 
-    def records(self, rows: np.ndarray) -> str:
-        np.savez(self.folder / "records.npz", x=self.x[rows], y=self.y[rows])
+    def records(self, rows: np.ndarray, **annotations: np.ndarray) -> str:
+        np.savez(self.folder / "records.npz", x=self.x[rows], y=self.y[rows], **annotations)
         return self.client.register_dataset(self.folder / "records.npz").name
 
     def model(self, network: nn.Module) -> str:
-        """Exporting is slow, so each architecture is exported once, and later models are weights for it."""
-        if (architecture := self._architectures.get(repr(network))) is None:
-            exported = seepage.export_model(network, self.folder / "model.pt2", self.x)
-            architecture = self._architectures[repr(network)] = self.client.register_model(exported).ref
         save_file({name: value.contiguous() for name, value in network.state_dict().items()}, self.folder / "w")
-        return self.client.register_model(self.folder / "w", architecture=architecture).ref
+        return self.client.register_model(self.folder / "w", architecture=self.architecture(network)).ref
+
+    def architecture(self, network: nn.Module) -> str:
+        """Exporting is slow, so each architecture is exported once, and models are weights for it."""
+        if repr(network) not in self._architectures:
+            exported = seepage.export_model(network, self.folder / "model.pt2", self.x)
+            self._architectures[repr(network)] = self.client.register_model(exported).ref
+        return self._architectures[repr(network)]
 
     def audit(self, model: str, members: str | None, non_members: str, attacks: dict[str, dict], **more: Any) -> Report:
         chosen = [{"name": name, "options": options} for name, options in attacks.items()]
@@ -47,6 +50,10 @@ class Lab:
 def lab_for(x: np.ndarray, y: np.ndarray) -> Iterator[Lab]:
     with seepage.embedded() as client, tempfile.TemporaryDirectory() as folder:
         yield Lab(client, Path(folder), x, y)
+
+
+def figures_of(result: MembershipResult) -> dict[str, float | None]:
+    return {"accuracy": result.accuracy.value, "AUC": result.auc.value, "TPR at 1%": result.tpr_at_1pct_fpr.value}
 
 
 class Table:

@@ -1,4 +1,7 @@
-"""`lira` and `rmia` beside SACRO-ML's online LiRA, on the Fashion-MNIST MLP. The argument is the peers' Python."""
+"""`lira`, `rmia` and `gradient-attribution` beside SACRO-ML's online LiRA, on the Fashion-MNIST MLP.
+
+The argument is the peers' Python.
+"""
 
 import sys
 import time
@@ -8,11 +11,16 @@ import torch
 
 from attacks.grading.roc import Roc
 from benchmarks import fashion
-from benchmarks.common import peak_memory, run_job, run_peer
+from benchmarks.common import peak_memory, run_peer
 from benchmarks.lab import Table, lab_for
-from benchmarks.updates.trials import drawn
+from benchmarks.training import drawn
 
 SEEDS, SIZE, REFERENCES = 5, 2000, 16
+JOBS = {
+    "audit by attribution": ["gradient-attribution"],
+    "audit by references": ["loss", "lira", "rmia"],
+    "the same again": ["loss", "lira", "rmia"],
+}
 
 
 def main(peers: str) -> None:
@@ -22,11 +30,12 @@ def main(peers: str) -> None:
             inside, outside = drawn(seed, len(lab.y), SIZE, SIZE)
             model = fashion.train(fashion.mlp(), lab.x[inside], lab.y[inside], fashion.RECIPE["epochs"])
             inputs = lab.model(model), lab.records(inside), lab.records(outside)
-            for name in ("default audit", "the same again"):
+            results = {}
+            for name, attacks in JOBS.items():
                 started = time.perf_counter()
-                report = run_job(lab.client, *inputs, recipe=fashion.RECIPE)
+                results |= lab.audit(*inputs, {attack: {} for attack in attacks}, recipe=fashion.RECIPE).results
                 table.add(name, {"seconds": time.perf_counter() - started})
-            for name, result in report.results.items():
+            for name, result in results.items():
                 rates = {"1%": result.tpr_at_1pct_fpr.value, "0.1%": result.tpr_at_01pct_fpr.value}
                 table.add(name, {"AUC": result.auc.value, **rates})
 

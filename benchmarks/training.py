@@ -30,6 +30,12 @@ def fit_batches(model: nn.Module, batches: Iterable[tuple[Tensor, Tensor]], reci
     return model.eval()
 
 
+def drawn(seed: int, total: int, *sizes: int) -> list[np.ndarray]:
+    """Disjoint random sets of rows. It seeds torch for the trial too."""
+    torch.manual_seed(seed)
+    return np.split(np.random.default_rng(seed).permutation(total)[: sum(sizes)], np.cumsum(sizes)[:-1])
+
+
 class _Shuffled:
     def __init__(self, inputs: Tensor, labels: Tensor, size: int) -> None:
         self.inputs, self.labels, self.size = inputs, labels, size

@@ -11,8 +11,9 @@ from attacks.arrays import Floats, Ints, Mask, margin, scramble
 from attacks.attribution.odds import log_odds
 from attacks.attribution.options import AttributionOptions
 from attacks.attribution.outputs import linear_part
-from attacks.attribution.regression import blocks_of, regress
-from attacks.attribution.sketching import Part, gradient_parts
+from attacks.attribution.parts import Part
+from attacks.attribution.regression import Coefficients, blocks_of, regress
+from attacks.attribution.sketching import gradient_parts
 from attacks.evidence import Evidence
 from attacks.network import Network
 from attacks.pool import Draw
@@ -35,13 +36,11 @@ def of_training(evidence: Evidence, network: Network, base: Network | None, opti
     origin = zero if base is None else zero.holding(base.parameters)
     if not (change := weight_change(origin, network, options)):
         return np.zeros(len(evidence.pool))
-    pull = special.expit(-margin(evidence.log_probs, evidence.pool.label)).clip(max=MOST_FINAL_PULL)
-    corpus, start = evidence.signals.corpus(), None if base is None else origin.parameters
-    parts = gradient_parts(network, change, start, corpus, evidence.positions, _emphasis(evidence, pull**EMPHASIS))
-    return _odds(evidence, parts, evidence.positions, pull, np.ones(len(pull), dtype=bool), options)
-
-
-EMPHASIS = 0.5
+    margins = margin(evidence.log_probs, evidence.pool.label)
+    pull, start = special.expit(-margins).clip(max=MOST_FINAL_PULL), None if base is None else origin.parameters
+    emphasis = _emphasis(evidence, np.sqrt(pull))
+    parts = gradient_parts(network, change, start, evidence.signals.corpus(), evidence.positions, emphasis)
+    return log_odds(_regress(evidence, parts, evidence.positions, options), pull, margins=margins)
 
 
 def of_update(
@@ -65,15 +64,13 @@ def of_update(
         # Gradients taken halfway are nearest to their mean over the update.
         halfway, change = after.halfway_from(before), weight_change(before, after, options)
         parts = gradient_parts(halfway, change, before.parameters, evidence.signals.corpus(), positions, emphasis)
-    return _odds(evidence, parts, positions, pull, scored, options)
+    return log_odds(_regress(evidence, parts, positions, options), pull, scored=scored)
 
 
-def _odds(
-    evidence: Evidence, parts: Sequence[Part], positions: Ints, pull: Floats, scored: Mask, options: AttributionOptions
-) -> Floats:
+def _regress(evidence: Evidence, parts: Sequence[Part], positions: Ints, options: AttributionOptions) -> Coefficients:
     draw = scramble(evidence.whole.fingerprint[positions], evidence.seed, Draw.BLOCK)
     blocks = blocks_of(evidence.whole.label[positions], draw, options.block)
-    return log_odds(regress(parts, blocks, ridge=options.ridge), pull, scored)
+    return regress(parts, blocks, ridge=options.ridge)
 
 
 def _emphasis(evidence: Evidence, pull: Floats) -> Tensor:

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from attacks.arrays import Floats, Ints, centred_logits
-from attacks.attribution.sketching import Part
+from attacks.attribution.parts import Change, Part
 from attacks.attribution.whitening import MOST_WIDTH
 from attacks.evidence import SUMMARY_COLUMNS, Signals
 from attacks.gradients.factors import Outer
@@ -36,8 +36,8 @@ def linear_part(
         (end - start - left @ (left.T @ (end - start))).square().sum() / max(len(left) - rank, 1) / end.shape[1]
     )
     error = torch.maximum(unexplained.sqrt(), ROUNDING * end.std())
-    part = Part(Outer((left * singular)[:, None], pushes[:, None]).in_float32(), change, began)
-    return part.whitened(emphasis, MOST_WIDTH, (error / singular / DRIFT).float())
+    factor = Outer((left * singular)[:, None], pushes[:, None]).in_float32()
+    return Part.of_dense(factor, Change(change, began), emphasis, (error / singular / DRIFT).float())
 
 
 def _linear_inputs(signals: Signals, positions: Ints) -> Tensor:

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 
 from attacks.arrays import Floats, Ints
-from attacks.attribution.sketching import Part
+from attacks.attribution.parts import Part
 
-SWEEPS = 3
+SWEEPS = 5
 
 
 @dataclass(frozen=True)

@@ -1,149 +1,66 @@
-"""From a network's gradients to the columns of the regression, in memory that does not grow with its weights.
+"""From a network's gradients to the parts of the regression, in memory that does not grow with its weights.
 
-A layer that sees one vector a record keeps its two factors whole. One that sees many positions or tokens is projected
-onto the leading axes of each side, and an embedding keeps a few axes of each row that a record touches.
+A layer that sees one vector a record keeps its two factors whole, and an embedding keeps a few axes of each row that
+a record touches. A layer that sees many positions or tokens is split in two. Along the leading axes of its sides,
+where records' gradients overlap, they are kept. Along the rest they are taken to be at right angles to each other, so
+that only each one's length and its product with the change are needed.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import pad
 
 from attacks.arrays import Ints
-from attacks.attribution.whitening import MOST_WIDTH, whitener
+from attacks.attribution.parts import Change, Part
+from attacks.attribution.whitening import MOST_WIDTH, SIGNAL_DAMPING, Covariance
 from attacks.corpus import Corpus
 from attacks.gradients.factors import Factor, Lookup, Outer, Whole
-from attacks.gradients.per_record import Gradients
+from attacks.gradients.per_record import PROBE_RECORDS, Gradients
 from attacks.network import Network, Tensors
-from attacks.products import inner
+from attacks.products import inner, narrowed
 
-# All records' columns hold at most about this many values, and one record's projected layers the second number.
-MOST_VALUES, MOST_PROJECTED = 2**29, 2**15
-SAMPLE_RECORDS, SAMPLE_ROWS = 256, 8192
+# One record's leading axes hold from the least to the most values, aiming for this many over all records.
+LEAST_PROJECTED, MOST_PROJECTED, ALL_PROJECTED = 2**13, 2**15, 2**26
+# Covariances come from the records that count most, and from this many of each one's positions.
+SAMPLE_RECORDS, SAMPLE_POSITIONS = 512, 16
 LOOKUP_AXES = 8
-# The signals at a layer's output vary more during training than its inputs, so they are whitened only gently.
-SIGNAL_DAMPING = 1.0
-
-
-@dataclass(frozen=True)
-class Part:
-    """One parameter: each candidate's gradient, and the change that they should explain."""
-
-    factor: Factor
-    change: Tensor
-    start: Tensor | None
-    """Where the parameter started, if that is known. Both are (outputs, inputs), or flat beside a `Whole`."""
-
-    def whitened(self, emphasis: Tensor, keep: int, blur: Tensor | None = None) -> "Part":
-        """`emphasis` (candidates,) is how much each would count in the change, and `blur` (inputs,) its error."""
-        part = self
-        if isinstance(factor := self.factor, Outer):
-            axes = _Axes.of(factor, emphasis, self, keep, keep, blur)
-            part = axes.part(Outer(inner(factor.inputs, axes.inputs.T), inner(factor.signals, axes.signals.T)), self)
-        elif isinstance(factor, Lookup):
-            part = _by_rarity(factor, emphasis, self)
-        return part._standardised()
-
-    def _standardised(self) -> "Part":
-        """Flat, and scaled so that the noise has a variance of 1."""
-        start = None if self.start is None else normalize(self.start.flatten(), dim=0, eps=1e-30)
-        change = _apart_from(self.change.flatten(), start)
-        noise = change.double().square().mean().sqrt().clamp(min=1e-30).item()
-        return Part(self.factor.scaled(1 / noise), change / noise, start)
-
-    # Weight decay adds a multiple of the starting weights. So once standardised, a part works at right angles to them.
-
-    def take(self, index: Tensor) -> "Part":
-        return replace(self, factor=self.factor.take(index))
-
-    def gram(self) -> Tensor:
-        if self.start is None:
-            return self.factor.gram()
-        along = self.factor.along(self.start)
-        return self.factor.gram().addr_(along, along, alpha=-1)
-
-    def total(self, scales: Tensor) -> Tensor:
-        return _apart_from(self.factor.total(scales), self.start)
-
-
-def _apart_from(values: Tensor, unit: Tensor | None) -> Tensor:
-    return values if unit is None else values - unit * (values @ unit)
-
-
-@dataclass(frozen=True)
-class _Axes:
-    inputs: Tensor
-    signals: Tensor
-
-    @classmethod
-    def of(
-        cls,
-        factor: Outer,
-        emphasis: Tensor,
-        part: Part,
-        keep_inputs: int,
-        keep_signals: int,
-        blur: Tensor | None = None,
-    ) -> "_Axes":
-        def rows(side: Tensor) -> Tensor:
-            return (side * emphasis.sqrt()[:, None, None]).flatten(0, 1)
-
-        across = None if part.start is None else part.start.T
-        inputs = rows(factor.inputs)
-        if blur is not None:
-            to_rows = inputs.norm() / part.change.square().mean(0).sum().sqrt().clamp(min=1e-30)
-            inputs = torch.cat([inputs, torch.diag(blur * to_rows.clamp(max=1e12))])
-        return cls(
-            whitener(inputs, part.change, part.start, keep=keep_inputs),
-            whitener(rows(factor.signals), part.change.T, across, keep=keep_signals, least_damping=SIGNAL_DAMPING),
-        )
-
-    def part(self, factor: Factor, whole: Part) -> Part:
-        start = None if whole.start is None else self.signals.T @ whole.start @ self.inputs
-        return Part(factor, self.signals.T @ whole.change @ self.inputs, start)
-
-
-def _by_rarity(factor: Lookup, emphasis: Tensor, part: Part) -> Part:
-    """An embedding's inputs are one-hot, so their covariance is how often each token is used."""
-    weights = (factor.signals.any(2) * emphasis[:, None]).flatten()
-    uses = weights.new_zeros(factor.vocabulary).index_add_(0, factor.tokens.flatten(), weights)
-    scales = (uses > 0) * (uses + emphasis.mean()).rsqrt()
-    signals = factor.signals * scales[factor.tokens][:, :, None]
-    start = None if part.start is None else part.start * scales[:, None]
-    return Part(replace(factor, signals=signals), part.change * scales[:, None], start)
+# Random axes of each side, from which the length of a gradient's rest is estimated.
+GAUGES = 16
 
 
 def gradient_parts(
     network: Network, change: Tensors, start: Tensors | None, corpus: Corpus, positions: Ints, emphasis: Tensor
 ) -> list[Part]:
-    """Whitened parts for the parameters of `change`, with gradients taken at `network`."""
-    count = len(emphasis)
-    gradients = _telling_gradients(network, change, corpus.read(positions[:3]))
+    """For the parameters of `change`, with gradients taken at `network`. `emphasis` is how much each record counts."""
+    gradients = _telling_gradients(network, change, corpus.read(positions[:PROBE_RECORDS]))
 
     def factors(index: Ints) -> Iterator[tuple[str, Factor]]:
         for inputs, labels in corpus.batches(positions[index], gradients.batch_size):
-            for name, factor in gradients.of(network, inputs, labels).factors:
-                yield name, factor.in_float32()
+            yield from ((name, found.in_float32()) for name, found in gradients.of(network, inputs, labels).factors)
 
-    def matrix(tensors: Tensors | None, name: str) -> Tensor | None:
-        return None if tensors is None else tensors[name].float().reshape(len(tensors[name]), -1)
+    sketches: dict[str, _Sketch] = {}
+    for name, factor in factors(np.sort(np.argsort(-emphasis.cpu().numpy(), kind="stable")[:SAMPLE_RECORDS])):
+        if name not in sketches:
+            whole = Change(change[name], None if start is None else start[name])
+            sketches[name] = _sketch_for(factor, whole.altered(lambda values: values.float().reshape(len(values), -1)))
+        sketches[name].observe(factor)
+    projected = sum(isinstance(sketch, _Split | _Subset) for sketch in sketches.values())
+    budget = min(max(ALL_PROJECTED // len(positions), LEAST_PROJECTED), MOST_PROJECTED)
+    for sketch in sketches.values():
+        sketch.prepare(max(budget // max(projected, 1), 16))
 
-    sample = np.sort(emphasis.cpu().numpy().argsort(kind="stable")[::-1][:SAMPLE_RECORDS])
-    samples = _gathered((name, _thinned(factor, SAMPLE_ROWS // len(sample))) for name, factor in factors(sample))
-    share = max(min(MOST_PROJECTED, MOST_VALUES // count) // len(samples), 64)
-    reducers = {
-        name: _reducer(Part(seen, change[name].float().reshape(len(change[name]), -1), matrix(start, name)), share)
-        for name, seen in samples.items()
-    }
-    del samples
-    columns = _gathered((name, reducers[name][0](factor)) for name, factor in factors(np.arange(count)))
-    keep = max(min(MOST_WIDTH, MOST_VALUES // (2 * count * len(columns))), 64)
-    return [replace(reducers[name][1], factor=columns.pop(name)).whitened(emphasis, keep) for name in list(columns)]
+    kept: dict[str, list[Factor]] = defaultdict(list)
+    for name, factor in factors(np.arange(len(positions))):
+        kept[name].append(sketches[name].reduce(factor))
+    parts = [sketch.part(_joined(kept.pop(name)), emphasis) for name, sketch in sketches.items()]
+    rests = [torch.cat(sketch.rests, 1) for sketch in sketches.values() if isinstance(sketch, _Split) and sketch.rests]
+    return [*parts, _rest_part(rests)] if rests else parts
 
 
 def _telling_gradients(network: Network, change: Tensors, example: Tensor) -> Gradients:
@@ -156,62 +73,132 @@ def _telling_gradients(network: Network, change: Tensors, example: Tensor) -> Gr
     return Gradients(network, example, gradients.factored) if 0 < unfactored < factored else gradients
 
 
-def _thinned(factor: Factor, positions: int) -> Factor:
-    """Enough of a factor to take its covariances from. Two positions are kept, to tell it from a dense layer's."""
-    if isinstance(factor, Whole):
-        return Whole(factor.values[:, :1].clone())
-    length = factor.signals.shape[1]
-    order = torch.randperm(length, generator=torch.Generator().manual_seed(0))[: max(positions, 2)]
-    kept = order.to(factor.signals.device)
-    if isinstance(factor, Lookup):
-        return replace(factor, tokens=factor.tokens[:, kept], signals=factor.signals[:, kept])
-    return Outer(factor.inputs[:, kept], factor.signals[:, kept])
+class _Sketch:
+    """How one parameter's factors are shrunk: shown a sample, prepared, given every batch, and then made a part."""
+
+    def __init__(self, change: Change) -> None:
+        self.change = change
+
+    def observe(self, factor: Factor) -> None:
+        pass
+
+    def prepare(self, share: int) -> None:
+        """`share` is how many values a record it may keep, if it is projected."""
+
+    def reduce(self, factor: Factor) -> Factor:
+        return factor
+
+    def part(self, factor: Factor, emphasis: Tensor) -> Part:
+        return Part.of(factor, self.change)
 
 
-def _reducer(part: Part, share: int) -> tuple[Callable[[Factor], Factor], Part]:
-    """A way to shrink each batch's factor to about `share` values a record, and the part shrunk alike."""
-    seen, (outputs, inputs) = part.factor, part.change.shape
+def _sketch_for(factor: Factor, change: Change) -> _Sketch:
+    if isinstance(factor, Outer):
+        return _Dense(change) if factor.inputs.shape[1] == 1 else _Split(change)
+    return _Rows(change) if isinstance(factor, Lookup) else _Subset(change)
 
-    def changed(alter: Callable[[Tensor], Tensor]) -> Part:
-        return Part(seen, alter(part.change), None if part.start is None else alter(part.start))
 
-    if isinstance(seen, Whole):
-        kept = torch.randperm(outputs * inputs, generator=torch.Generator().manual_seed(0))[:share]
-        kept = kept.to(part.change.device)
-        return lambda factor: Whole(factor.explicit()[:, kept]), changed(lambda values: values.flatten()[kept])
-    if isinstance(seen, Lookup):
-        axes = whitener(seen.signals.flatten(0, 1), part.change, part.start, keep=LOOKUP_AXES, least_damping=1)
+class _Dense(_Sketch):
+    def prepare(self, share: int) -> None:
+        self.change = self.change.altered(lambda matrix: narrowed(narrowed(matrix, MOST_WIDTH).T, MOST_WIDTH).T)
 
-        def narrowed(factor: Factor) -> Factor:
-            assert isinstance(factor, Lookup)
-            return replace(factor, signals=factor.signals @ axes)
-
-        return narrowed, changed(lambda values: values @ axes)
-    if seen.inputs.shape[1] == 1 and max(outputs, inputs) <= 2 * MOST_WIDTH:
-        return lambda factor: factor, part
-
-    dense = seen.inputs.shape[1] == 1
-    keep_signals = MOST_WIDTH if dense else min(outputs, max(math.isqrt(share // 2), share // inputs))
-    keep_inputs = MOST_WIDTH if dense else share // keep_signals
-    both = _Axes.of(seen, torch.ones(len(seen.inputs), device=part.change.device), part, keep_inputs, keep_signals)
-
-    def projected(factor: Factor) -> Factor:
+    def reduce(self, factor: Factor) -> Factor:
         assert isinstance(factor, Outer)
-        signals = factor.signals @ both.signals
-        if dense:
-            return Outer(factor.inputs @ both.inputs, signals)
-        if keep_signals < factor.inputs.shape[1]:
-            return Whole((signals.mT @ factor.inputs @ both.inputs).flatten(1))
-        return Whole(Outer(factor.inputs @ both.inputs, signals).explicit())
+        return Outer(narrowed(factor.inputs, MOST_WIDTH), narrowed(factor.signals, MOST_WIDTH))
 
-    return projected, both.part(seen, part)
+    def part(self, factor: Factor, emphasis: Tensor) -> Part:
+        assert isinstance(factor, Outer)
+        return Part.of_dense(factor, self.change, emphasis)
 
 
-def _gathered(named: Iterator[tuple[str, Factor]]) -> dict[str, Factor]:
-    batches: dict[str, list[Factor]] = defaultdict(list)
-    for name, factor in named:
-        batches[name].append(factor)
-    return {name: _joined(batches.pop(name)) for name in list(batches)}
+class _Subset(_Sketch):
+    """A random choice of the weights, for a gradient that has no factors."""
+
+    def prepare(self, share: int) -> None:
+        order = torch.randperm(self.change.values.numel(), generator=torch.Generator().manual_seed(0))
+        self._kept = order[:share].to(self.change.values.device)
+        self.change = self.change.altered(lambda matrix: matrix.flatten()[self._kept])
+
+    def reduce(self, factor: Factor) -> Factor:
+        return Whole(factor.explicit()[:, self._kept])
+
+
+class _Sampled(_Sketch):
+    SIDES = 2
+
+    def __init__(self, change: Change) -> None:
+        super().__init__(change)
+        self._generator = torch.Generator().manual_seed(0)
+        self._sides = [Covariance(width, change.values.device) for width in change.values.shape[::-1][: self.SIDES]]
+
+    def _note(self, *sides: Tensor) -> None:
+        chosen = torch.randperm(sides[0].shape[1], generator=self._generator)[:SAMPLE_POSITIONS]
+        for covariance, side in zip(self._sides, sides, strict=True):
+            covariance.add(side[:, chosen])
+
+
+class _Rows(_Sampled):
+    SIDES = 1
+
+    def observe(self, factor: Factor) -> None:
+        assert isinstance(factor, Lookup)
+        self._note(factor.signals)
+
+    def prepare(self, share: int) -> None:
+        self._axes = self._sides.pop().whitener(self.change.values, self.change.start, SIGNAL_DAMPING)[-LOOKUP_AXES:]
+        self.change = self.change.altered(lambda rows: inner(rows, self._axes))
+
+    def reduce(self, factor: Factor) -> Factor:
+        assert isinstance(factor, Lookup)
+        return replace(factor, signals=inner(factor.signals, self._axes))
+
+    def part(self, factor: Factor, emphasis: Tensor) -> Part:
+        assert isinstance(factor, Lookup)
+        return Part.of_lookup(factor, self.change, emphasis)
+
+
+class _Split(_Sampled):
+    def observe(self, factor: Factor) -> None:
+        assert isinstance(factor, Outer)
+        self._note(factor.inputs, factor.signals)
+
+    def prepare(self, share: int) -> None:
+        of_inputs, of_signals = self.change.axes(self._sides.pop(0), self._sides.pop())
+        rows = min(len(of_signals), max(math.isqrt(share // 2), share // len(of_inputs)))
+        self._leading = rows, min(len(of_inputs), share // rows)
+        whitened = self.change.within(of_inputs, of_signals)
+        rest, _, noise = whitened.standardised()
+        rest, self._noise = rest.view(whitened.values.shape), noise
+        rest[-rows:, -self._leading[1] :] = 0
+        self.change = whitened.altered(lambda matrix: matrix[-rows:, -self._leading[1] :])
+        self.rests: list[Tensor] = []
+        self._rest = (of_signals.T @ rest @ of_inputs).flatten() if rest.any() else None
+        # Each side's leading axes, and then its gauges.
+        self._signals, self._inputs = (
+            torch.cat([axes[-count:], narrowed(axes.T.contiguous(), GAUGES).T])
+            for axes, count in zip((of_signals, of_inputs), self._leading, strict=True)
+        )
+
+    def reduce(self, factor: Factor) -> Factor:
+        assert isinstance(factor, Outer)
+        (rows, columns), signals = self._leading, self._signals @ factor.signals.mT
+        inputs = (self._inputs @ factor.inputs.mT).mT
+        if self._rest is not None:
+            squares = (signals[:, rows:] @ inputs[:, :, columns:]).square().sum((1, 2))
+            self.rests.append(torch.stack([factor.along(self._rest) / self._noise, squares / self._noise**2]))
+        return Whole((signals[:, :rows] @ inputs[:, :, :columns]).flatten(1))
+
+
+def _rest_part(rests: Sequence[Tensor]) -> Part:
+    """Each layer has (2, candidates): products with the change, and squared lengths. A candidate gets its own axis."""
+    along, squares = torch.stack(list(rests), 1)
+    squares = squares.clamp(min=1e-30)
+    noise = (along.square() / squares).mean(1, keepdim=True).clamp(min=1e-30)
+    lengths = (squares / noise).sum(0).sqrt()
+    factor = Lookup(
+        torch.arange(len(lengths), device=lengths.device)[:, None], lengths[:, None, None].clone(), len(lengths)
+    )
+    return Part.of(factor, Change((along / noise).sum(0) / lengths, None))
 
 
 def _joined(batches: Sequence[Factor]) -> Factor:

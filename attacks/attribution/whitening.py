@@ -8,31 +8,43 @@ layer by its covariance makes that noise even, as generalised least squares asks
 import torch
 from torch import Tensor
 
-# Wider sides are projected at random before their covariance is taken, which costs the cube of the width.
+from attacks.products import inner, narrowed, projection
+
+# A wider side is projected at random first, since finding its axes costs the cube of its width.
 MOST_WIDTH = 2048
 DAMPINGS = torch.logspace(-3, 1, 13)
+# The signals at a layer's output vary more during training than its inputs, so they are whitened only gently.
+SIGNAL_DAMPING = 1.0
 
 
-def whitener(rows: Tensor, change: Tensor, start: Tensor | None, *, keep: int, least_damping: float = 0) -> Tensor:
-    """(width, at most `keep`): the leading axes of `rows` (any, width), each divided by sqrt(variance + damping).
+class Covariance:
+    """Of one side of a layer, about 0."""
 
-    The damping is the likeliest, if each row of `change` (any, width) is normal with that variance after some multiple
-    of `start` is taken away.
-    """
-    width, most = rows.shape[1], min(MOST_WIDTH, max(4 * keep, 512))
-    if width > most:
-        sketch = torch.randn(width, most, generator=torch.Generator().manual_seed(0)).to(rows.device)
-        start = None if start is None else start @ sketch
-        return sketch @ whitener(rows @ sketch, change @ sketch, start, keep=keep, least_damping=least_damping)
-    # In float32 the decomposition can fail to converge on the many zeros of dead units.
-    covariance = (rows.T @ rows).double()
-    variances, axes = torch.linalg.eigh(covariance / covariance.diagonal().mean().clamp(min=1e-30))
-    axes = axes.float()
-    scales = 1 / (variances.clamp(min=0) + DAMPINGS.to(rows.device).clamp(min=least_damping)[:, None])
-    moved = (change @ axes).double()
-    energy = scales @ moved.square().sum(0)
-    if start is not None:
-        began = (start @ axes).double()
-        energy -= (scales @ (moved * began).sum(0)).square() / (scales @ began.square().sum(0)).clamp(min=1e-300)
-    best = (width * energy.clamp(min=1e-300).log() - scales.log().sum(1)).argmin()
-    return (axes * scales[best].sqrt().float())[:, -keep:]
+    def __init__(self, width: int, device: torch.device) -> None:
+        self._width, self._sums = width, torch.zeros((min(width, MOST_WIDTH),) * 2, device=device)
+
+    def add(self, rows: Tensor) -> "Covariance":
+        """`rows` are (..., width)."""
+        columns = narrowed(rows.reshape(-1, self._width), MOST_WIDTH).T.contiguous()
+        self._sums += inner(columns, columns)
+        return self
+
+    def whitener(self, change: Tensor, start: Tensor | None, least_damping: float = 0) -> Tensor:
+        """(axes, width): the axes from the least varied to the most, each divided by sqrt(variance + damping).
+
+        The damping is the likeliest, if each row of `change` (any, width) is normal with that variance after some
+        multiple of `start` is taken away.
+        """
+        # In float32 the decomposition can fail to converge on the many zeros of dead units.
+        variances, axes = torch.linalg.eigh(self._sums.double() / self._sums.diagonal().mean().clamp(min=1e-30))
+        axes = axes.T.float()
+        if self._width > MOST_WIDTH:
+            axes = axes @ projection(self._width, MOST_WIDTH, axes.device)
+        scales = 1 / (variances.clamp(min=0) + DAMPINGS.to(axes.device).clamp(min=least_damping)[:, None])
+        moved = inner(change, axes).double()
+        energy = scales @ moved.square().sum(0)
+        if start is not None:
+            began = inner(start, axes).double()
+            energy -= (scales @ (moved * began).sum(0)).square() / (scales @ began.square().sum(0)).clamp(min=1e-300)
+        best = (len(axes) * energy.clamp(min=1e-300).log() - scales.log().sum(1)).argmin()
+        return (axes * scales[best, :, None].sqrt().float()).contiguous()

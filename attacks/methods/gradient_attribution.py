@@ -12,6 +12,8 @@ ASSUMPTION = "The attacker holds a pool of candidates with {:.0%} of `members` i
 
 
 class GradientAttributionOptions(AttributionOptions):
+    block: int = Field(2048, ge=16, le=32768)
+    """The most candidates that are solved together. A whole training is never fitted exactly, so few suffice."""
     coverage: float | None = Field(None, ge=0, le=1)
     """Set by the plan: the share of `members` that is among the candidates."""
 

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import torch
 from torch import Tensor
@@ -14,7 +13,7 @@ from attacks.corpus import Corpus
 from attacks.gradients.factors import Factor, Lookup, Outer
 from attacks.gradients.per_record import Gradients
 from attacks.network import Network
-from attacks.products import inner
+from attacks.products import narrowed, projection
 
 Features = dict[tuple[str, str], Tensor]
 """By kind and layer: (records, snapshots, ...). A dense layer's gradient is its `signals` times its `activations`."""
@@ -58,26 +57,17 @@ def describe(
 def _of_layer(factor: Factor, outputs: int, scales: Tensor, widths: Widths) -> Iterator[tuple[str, Tensor]]:
     """`scales` turn the margin's gradient into the loss's."""
     if isinstance(factor, Outer) and factor.inputs.shape[1] == 1:
-        yield "signals", _narrowed(factor.signals[:, 0] * scales[:, None], widths.dense[0])
-        yield "activations", _narrowed(factor.inputs[:, 0], widths.dense[1])
+        yield "signals", narrowed(factor.signals[:, 0] * scales[:, None], widths.dense[0])
+        yield "activations", narrowed(factor.inputs[:, 0], widths.dense[1])
         return
     rows, columns = widths.spread
     if isinstance(factor, Outer):
-        matrix = _narrowed(factor.signals, rows).mT @ _narrowed(factor.inputs, columns)
-        yield "activations", _narrowed(factor.inputs.amax(1), widths.dense[1])
+        matrix = narrowed(factor.signals, rows).mT @ narrowed(factor.inputs, columns)
+        yield "activations", narrowed(factor.inputs.amax(1), widths.dense[1])
     elif isinstance(factor, Lookup):
-        matrix = _projection(factor.vocabulary, rows, scales.device).T[factor.tokens].mT @ _narrowed(
+        matrix = projection(factor.vocabulary, rows, scales.device).T[factor.tokens].mT @ narrowed(
             factor.signals, columns
         )
     else:
-        matrix = _narrowed(_narrowed(factor.values.view(len(scales), outputs, -1), columns).mT, rows).mT
+        matrix = narrowed(narrowed(factor.values.view(len(scales), outputs, -1), columns).mT, rows).mT
     yield "matrix", matrix * scales[:, None, None]
-
-
-def _narrowed(values: Tensor, width: int) -> Tensor:
-    return values if values.shape[-1] <= width else inner(values, _projection(values.shape[-1], width, values.device))
-
-
-@cache
-def _projection(source: int, width: int, device: torch.device) -> Tensor:
-    return torch.randn(width, source, generator=torch.Generator().manual_seed(0)).to(device) / width**0.5

@@ -8,13 +8,13 @@ from itertools import product
 
 from benchmarks import fashion
 from benchmarks.lab import Table, lab_for
+from benchmarks.training import drawn
 from benchmarks.updates.trials import (
     COMBINED,
     STRATEGIES,
     Recipes,
     accuracies,
     audit_update,
-    drawn,
     logistic,
     paper_recipes,
 )

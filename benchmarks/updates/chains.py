@@ -4,7 +4,8 @@ import numpy as np
 
 from benchmarks import fashion
 from benchmarks.lab import Table, lab_for
-from benchmarks.updates.trials import STRATEGIES, drawn, logistic, paper_recipes
+from benchmarks.training import drawn
+from benchmarks.updates.trials import STRATEGIES, logistic, paper_recipes
 
 SIZE, LENGTHS, TRIALS = 10, (2, 4, 8, 10), 12
 

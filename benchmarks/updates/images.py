@@ -8,7 +8,8 @@ import numpy as np
 
 from benchmarks import cifar
 from benchmarks.lab import Table, lab_for
-from benchmarks.updates.trials import COMBINED, STRATEGIES, Recipes, accuracies, audit_update, decision, drawn
+from benchmarks.training import drawn
+from benchmarks.updates.trials import COMBINED, STRATEGIES, Recipes, accuracies, audit_update, decision
 
 # The paper's epochs and ratios of rates. A small network trained from nothing needs ten times its rate.
 RECIPES = Recipes(

@@ -9,7 +9,8 @@ from torch import nn
 from attacks.grading.epsilon import from_precision
 from benchmarks import fashion
 from benchmarks.lab import Lab, Table, lab_for
-from benchmarks.updates.trials import STRATEGIES, audit_update, decision, drawn, logistic
+from benchmarks.training import drawn
+from benchmarks.updates.trials import STRATEGIES, audit_update, decision, logistic
 
 # Noise multipliers, with the epsilon that the paper gives for each.
 NOISE = {23.608: 0.12, 11.783: 0.26, 6.316: 0.54, 3.471: 1.09}

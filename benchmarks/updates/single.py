@@ -8,13 +8,13 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks import fashion
 from benchmarks.lab import Lab, Table, lab_for
+from benchmarks.training import drawn
 from benchmarks.updates.trials import (
     COMBINED,
     STRATEGIES,
     accuracies,
     audit_update,
     decision,
-    drawn,
     logistic,
     paper_recipes,
 )

@@ -10,7 +10,8 @@ import torch
 import transformers
 
 from benchmarks.lab import Table, lab_for
-from benchmarks.updates.trials import COMBINED, accuracies, audit_update, drawn
+from benchmarks.training import drawn
+from benchmarks.updates.trials import COMBINED, accuracies, audit_update
 
 MODEL, TOKENS = "sentence-transformers/all-MiniLM-L6-v2", 64
 EARLIER, SIZE, TRIALS = 1000, 10, 12

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
 from benchmarks.lab import Lab
@@ -45,12 +44,6 @@ def logistic() -> nn.Module:
     nn.init.xavier_uniform_(layer.weight)
     nn.init.zeros_(layer.bias)
     return nn.Sequential(nn.Flatten(), layer)
-
-
-def drawn(seed: int, total: int, *sizes: int) -> list[np.ndarray]:
-    """Disjoint random sets of rows. It seeds torch for the trial too."""
-    torch.manual_seed(seed)
-    return np.split(np.random.default_rng(seed).permutation(total)[: sum(sizes)], np.cumsum(sizes)[:-1])
 
 
 def audit_update(

@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch import nn
 
+from attacks.attribution.parts import Part
 from attacks.attribution.regression import regress
-from attacks.attribution.sketching import Part
 from attacks.gradients.factors import Whole
 from attacks.grading.thresholds import thresholds
 from seepage.schemas.jobs import AttackChoice

@@ -1,0 +1,1 @@
+"""White-box and federated attacks: their speed, their scale, and the papers' experiments."""
