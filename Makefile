@@ -1,7 +1,7 @@
 PYTHON ?= python3
 INSTALL = -m pip install --quiet --disable-pip-version-check
-# Model servers pin their own FastAPI, so each gets an environment of its own.
-SERVERS = .servers/mlflow/installed .servers/kserve/installed
+# Model servers and Flower pin their own FastAPI, so each gets an environment of its own.
+SERVERS = .servers/mlflow/installed .servers/kserve/installed .servers/flower/installed
 
 .PHONY: demo test lint lock
 

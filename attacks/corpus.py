@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -40,7 +41,25 @@ class Corpus:
         """By default for every record."""
         size = max(BATCH_VALUES[self.device.type] // self.inputs[0].numel(), 8)
         size = size if self.inputs.is_floating_point() or self.labels.is_cuda else min(size, MOST_TEXTS)
-        chosen = torch.arange(len(self.labels)) if positions is None else torch.as_tensor(positions)
+        batches = self.batches(np.arange(len(self.labels)) if positions is None else positions, size)
         with torch.no_grad():
-            logits = [network(self.read(index, view)).cpu() for index in chosen.split(size)]
+            logits = [network(batch if view is None else self.alter(batch, view)).cpu() for batch, _ in batches]
         return log_softmax(torch.cat(logits).double().numpy())
+
+
+@dataclass(frozen=True)
+class StreamedCorpus(Corpus):
+    """For passes over records that are too many to hold. `inputs` is only the first of them."""
+
+    stream: Callable[[Ints, int], Iterator[Tensor]]
+    """The records at rising positions, in batches of at most a size."""
+
+    def read(self, index: Tensor | Ints, view: View | None = None) -> Tensor:
+        batch = torch.cat([inputs for inputs, _ in self.batches(np.asarray(index), len(index))])
+        return batch if view is None else self.alter(batch, view)
+
+    def batches(self, positions: Ints, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        for rising in np.split(positions, np.flatnonzero(np.diff(positions) <= 0) + 1):
+            for inputs in self.stream(rising, size):
+                yield inputs.to(self.device), self.labels[rising[: len(inputs)]]
+                rising = rising[len(inputs) :]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from attacks.catalogue import Demand
+from attacks.catalogue import planned
 from attacks.planning import choose_attacks, demand_of, extra_queries, foreseen_objections
 from attacks.pool import rare_quota
 from models_registry.matching import CANARY_SHARE, NETWORK_FORMATS, match
@@ -89,7 +89,7 @@ def make_plan(
     seconds = sum(
         total * version.info.seconds_per_record for version, (_, total) in zip(versions, queries, strict=True)
     )
-    seconds += versions[-1].info.seconds_per_record * _reference_passes(request, sets, demand, limit)
+    seconds += versions[-1].info.seconds_per_record * _further_passes(request, sets, attacks, limit)
 
     sizes: dict[SetRole, float] = {}
     for data in sets:
@@ -168,14 +168,16 @@ def _queries(
     return [(count, count + (altered if version == versions - 1 else 0)) for version, count in enumerate(records)]
 
 
-def _reference_passes(request: JobRequest, sets: Sequence[PlannedData], demand: Demand, limit: int) -> int:
-    """Forward passes of one record that the reference models are worth."""
-    sizes = [data.sampled(limit) for data in sets if data.role is not None]
+def _further_passes(
+    request: JobRequest, sets: Sequence[PlannedData], attacks: Sequence[AttackChoice], limit: int
+) -> int:
+    """Forward passes of one record that training and taking gradients are worth."""
+    sizes, demand = [data.sampled(limit) for data in sets if data.role is not None], demand_of(attacks)
+    accesses = [planned(choice)[0].access for choice in attacks]
     epochs = request.recipe.epochs if isinstance(request.recipe, NetworkRecipe) else 0
-    trained = (0 if request.references else demand.references) + demand.rehearsal
-    return demand.references * demand.views * sum(sizes) + trained * TRAINING_COST * epochs * min(
-        sizes[0], sum(sizes) // 2
-    )
+    trained = (0 if request.references else demand.references) + demand.rehearsal + 2 * accesses.count("training")
+    backward = trained * epochs * min(sizes[0], sum(sizes) // 2) + accesses.count("weights") * sum(sizes)
+    return demand.references * demand.views * sum(sizes) + TRAINING_COST * backward
 
 
 def _over_budget(versions: Sequence[ModelVersion], queries: Sequence[tuple[int, int]]) -> str | None:

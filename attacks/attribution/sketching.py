@@ -20,6 +20,7 @@ from attacks.arrays import Ints
 from attacks.attribution.parts import Change, Part
 from attacks.attribution.whitening import MOST_WIDTH, SIGNAL_DAMPING, Covariance
 from attacks.corpus import Corpus
+from attacks.evidence import UnavailableError
 from attacks.gradients.factors import Factor, Lookup, Outer, Whole
 from attacks.gradients.per_record import PROBE_RECORDS, Gradients
 from attacks.network import Network, Tensors
@@ -27,6 +28,8 @@ from attacks.products import inner, narrowed
 
 # One record's leading axes hold from the least to the most values, aiming for this many over all records.
 LEAST_PROJECTED, MOST_PROJECTED, ALL_PROJECTED = 2**13, 2**15, 2**26
+# Dense layers are narrowed further if all records' factors would hold more values than this.
+ALL_DENSE = 2**29
 # Covariances come from the records that count most, and from this many of each one's positions.
 SAMPLE_RECORDS, SAMPLE_POSITIONS = 512, 16
 LOOKUP_AXES = 8
@@ -50,10 +53,14 @@ def gradient_parts(
             whole = Change(change[name], None if start is None else start[name])
             sketches[name] = _sketch_for(factor, whole.altered(lambda values: values.float().reshape(len(values), -1)))
         sketches[name].observe(factor)
+    if not sketches:
+        raise UnavailableError("No gradient reaches the chosen layers from the model's output.")
     projected = sum(isinstance(sketch, _Split | _Subset) for sketch in sketches.values())
     budget = min(max(ALL_PROJECTED // len(positions), LEAST_PROJECTED), MOST_PROJECTED)
+    dense = sum(isinstance(sketch, _Dense) for sketch in sketches.values())
     for sketch in sketches.values():
-        sketch.prepare(max(budget // max(projected, 1), 16))
+        share = ALL_DENSE // len(positions) // dense if isinstance(sketch, _Dense) else budget // max(projected, 1)
+        sketch.prepare(max(share, 16))
 
     kept: dict[str, list[Factor]] = defaultdict(list)
     for name, factor in factors(np.arange(len(positions))):
@@ -83,7 +90,7 @@ class _Sketch:
         pass
 
     def prepare(self, share: int) -> None:
-        """`share` is how many values a record it may keep, if it is projected."""
+        """`share` is how many values a record it may keep."""
 
     def reduce(self, factor: Factor) -> Factor:
         return factor
@@ -100,11 +107,12 @@ def _sketch_for(factor: Factor, change: Change) -> _Sketch:
 
 class _Dense(_Sketch):
     def prepare(self, share: int) -> None:
-        self.change = self.change.altered(lambda matrix: narrowed(narrowed(matrix, MOST_WIDTH).T, MOST_WIDTH).T)
+        self._width = width = min(share // 2, MOST_WIDTH)
+        self.change = self.change.altered(lambda matrix: narrowed(narrowed(matrix, width).T, width).T)
 
     def reduce(self, factor: Factor) -> Factor:
         assert isinstance(factor, Outer)
-        return Outer(narrowed(factor.inputs, MOST_WIDTH), narrowed(factor.signals, MOST_WIDTH))
+        return Outer(narrowed(factor.inputs, self._width), narrowed(factor.signals, self._width))
 
     def part(self, factor: Factor, emphasis: Tensor) -> Part:
         assert isinstance(factor, Outer)

@@ -13,6 +13,7 @@ from torch.nn.functional import logsigmoid
 
 from attacks.arrays import Floats, Ints
 from attacks.corpus import Corpus
+from attacks.evidence import UnavailableError
 from attacks.gradients.factors import Factor, Whole, add
 from attacks.gradients.tracing import Call, Trace
 from attacks.network import Mode, Network, Tensors, margins
@@ -38,7 +39,11 @@ class Gradients:
         inputs = example[torch.arange(PROBE_RECORDS) % len(example)]
         with torch.enable_grad(), Trace({name: network.parameters[name] for name in wanted}, len(inputs)) as trace:
             logits = network(inputs)
-        layouts = _layouts(logits, trace.calls)
+        try:
+            layouts = _layouts(logits, trace.calls)
+        except RuntimeError as error:
+            remedy = "Export it outside `torch.no_grad()`, where torch uses no fused kernel that lacks a derivative."
+            raise UnavailableError(f"The model cannot be differentiated. {remedy}") from error
         unknown = set(trace.used_otherwise)
         for call, layout in zip(trace.calls, layouts, strict=True):
             unknown |= {name for role, name in call.names.items() if layout is None or role not in ROLES}

@@ -1,6 +1,6 @@
 """Train networks by a recipe: one alone, or several as one stack, which keeps a GPU busy."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from torch.nn.functional import cross_entropy
 
 from attacks.arrays import Ints
 from attacks.corpus import Corpus
+from attacks.evidence import View
 from attacks.gradients.per_record import Gradients
 from attacks.gradients.tracing import Trace
 from attacks.network import Network, seeded
@@ -18,6 +19,8 @@ from seepage.schemas.recipes import Augmentation, DpSgd, Training
 
 # Below this many weights, converting to bfloat16 costs more than it saves.
 LEAST_FOR_BFLOAT16 = 50_000
+# Small batches are gathered and augmented several at a time, up to this many values.
+READ_VALUES = 2**19
 
 
 def train(
@@ -66,16 +69,24 @@ def _descend(
     with seeded(seed, device):
         for epoch in range(training.epochs):
             order = sets.gather(1, torch.rand(sets.shape, generator=generator).argsort(1)).to(device)
-            batches = order.split(training.batch_size, 1)
-            for number, batch in enumerate(batches):
-                if batch.shape[1] == 1 < training.batch_size and first.buffers:
+            steps = -(-order.shape[1] // training.batch_size)
+            for number, (inputs, labels) in enumerate(_batches(corpus, order, training.batch_size, view)):
+                if len(labels) == count and training.batch_size > 1 and first.buffers:
                     continue  # Batch norm cannot take the spread of one record.
-                index = batch.flatten()
-                gradients = slope(corpus.read(index, view), corpus.labels.index_select(0, index))
+                gradients = slope(inputs, labels)
                 if training.clip_norm is not None:
                     gradients = _clipped(gradients, training.clip_norm, count)
-                optimiser.step(gradients, rate_at(training, epoch + number / len(batches)))
+                optimiser.step(gradients, rate_at(training, epoch + number / steps))
     return [first.holding({name: stack.detach()[own] for name, stack in stacks.items()}) for own in range(count)]
+
+
+def _batches(corpus: Corpus, order: Tensor, size: int, view: View | None) -> Iterator[tuple[Tensor, Tensor]]:
+    """For `order` (models, records): each batch holds the first model's records, and then the next's."""
+    together = max(READ_VALUES // (len(order) * size * corpus.inputs[0].numel()), 1)
+    for stretch in order.split(size * together, 1):
+        index = torch.cat([batch.flatten() for batch in stretch.split(size, 1)])
+        parts = corpus.read(index, view), corpus.labels[index]
+        yield from zip(*(part.split(size * len(order)) for part in parts), strict=True)
 
 
 Slope = Callable[[Tensor, Tensor], Sequence[Tensor]]

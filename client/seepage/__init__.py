@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from seepage.schemas.jobs import JobRequest
     from seepage.service import embedded
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Client", "JobRequest", "Recorder", "SeepageError", "embedded", "export_model"]
 # Imported on first use, so that `seepage --help` does not wait for them.
 _HOMES = {

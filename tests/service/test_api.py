@@ -37,7 +37,8 @@ def test_the_default_audit_end_to_end(either, files):
     report, records = finish(either, job)
     assert report.verdict == "fail"
     assert list(records.columns[:3]) == ["set", "row", "label"]
-    assert set(report.results) == {"loss", "confidence", "entropy", "gap", "quantile", "res-mia"} < set(records.columns)
+    on_outputs = {"loss", "confidence", "entropy", "gap", "quantile", "res-mia"}
+    assert set(report.results) == {*on_outputs, "gradient-norm", "gradient-attribution"} < set(records.columns)
     assert records["loss"].to_numpy() == pytest.approx(files.loss, abs=1e-4)
     assert report.provenance.sources[0].sha256 == either.http.get("/models/classifier/versions/1").json()["sha256"]
     assert actions(either, subject=f"jobs/{job}") == ["job.submitted", "job.started", "job.succeeded"]

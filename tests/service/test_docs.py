@@ -10,6 +10,8 @@ import sys
 from attacks.catalogue import catalogue
 from seepage.schemas.models import Endpoint, Preprocessing, VersionRequest
 from seepage.schemas.policies import Policy
+from seepage.schemas.recipes import NetworkRecipe
+from seepage.schemas.runs import Manifest
 from store.settings import Settings
 from tests.support.processes import ROOT
 
@@ -50,6 +52,8 @@ def test_the_json_examples_fit_their_schemas():
     assert Endpoint(url="http://models.example", **json.loads(mapping)).mapping.outputs
     assert Policy.model_validate_json(*blocks("verdict.md", "json")).waivers
     assert Preprocessing.model_validate_json(*blocks("models-and-data.md", "json")).crop == 224
+    assert NetworkRecipe.model_validate_json(*blocks("references.md", "json")).update.momentum == 0.9
+    assert Manifest.model_validate_json(*blocks("federated.md", "json")).info.clients == ["north"]
 
 
 def test_every_attack_and_setting_is_documented():

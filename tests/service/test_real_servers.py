@@ -8,22 +8,17 @@ import pandas as pd
 import pytest
 
 from tests.support.auditing import audit
-from tests.support.processes import ROOT, answers, free_port, running, seepage
+from tests.support.processes import ROOT, answers, environment_of, free_port, running, seepage
 from tests.support.samples import people
 
 
-def environment_of(name):
-    folder = ROOT / ".servers" / name
-    if not (folder / "installed").exists():
-        pytest.skip(f"{name} is not installed: run make test")
-    return folder / "bin", os.environ | {
-        "PATH": f"{folder}/bin:{os.environ['PATH']}",
-        "MLFLOW_DISABLE_TELEMETRY": "true",
-    }
+def server_of(name):
+    programs = environment_of(name)
+    return programs, os.environ | {"PATH": f"{programs}:{os.environ['PATH']}", "MLFLOW_DISABLE_TELEMETRY": "true"}
 
 
 def test_mlflow_models_serve_and_the_folder_that_it_serves(tmp_path):
-    (programs, environment), port, frame = environment_of("mlflow"), free_port(), people()
+    (programs, environment), port, frame = server_of("mlflow"), free_port(), people()
     for name, rows in (("all", frame), ("a", frame[:600]), ("b", frame[600:])):
         rows.to_csv(tmp_path / f"{name}.csv", index=False)
     subprocess.run(
@@ -61,7 +56,7 @@ def test_mlflow_models_serve_and_the_folder_that_it_serves(tmp_path):
 
 
 def test_kserve_over_both_of_its_protocols(client, files, tmp_path):
-    (programs, environment), port = environment_of("kserve"), free_port()
+    (programs, environment), port = server_of("kserve"), free_port()
     files.register(client)
     np.savez(tmp_path / "weights.npz", **{name: value.numpy() for name, value in files.model.state_dict().items()})
     command, url = (

@@ -17,10 +17,10 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sqlalchemy import func, select
 
 from models_registry.boosting import xgboost_parameters
-from seepage import JobRequest, export_model
+from seepage import export_model
 from seepage.client import ServiceError
 from store.tables import ArtifactRow, JobRow, ShardRow
-from tests.support.auditing import audit, finish, submit
+from tests.support.auditing import audit, audit_with, finish, submit
 from tests.support.deployments import composed
 from tests.support.networks import WORDS, saved, text_model
 from tests.support.processes import eventually, seepage
@@ -28,12 +28,6 @@ from tests.support.samples import digits, mlp, people, train
 
 RECIPE = {"optimizer": "adam", "learning_rate": 0.01, "epochs": 300, "batch_size": 800}
 BOTH = ("loss", "lira", "rmia")
-
-
-def run(client, model, attacks, members="train", **more):
-    chosen = [{"name": name, "options": options} for name, options in attacks.items()]
-    request = JobRequest(model=model, members=members, non_members="holdout", attacks=chosen, **more)
-    return finish(client, client.submit(request).id)
 
 
 def artifacts(deployment, report):
@@ -46,13 +40,13 @@ def artifacts(deployment, report):
 def test_references_are_trained_once_and_go_with_their_records(embedded, client, files):
     files.register(client)
     attacks = {"loss": {}, "lira": {"references": 4}, "rmia": {"references": 3}}
-    (first, scores), (second, again) = (run(client, "classifier", attacks, recipe=RECIPE) for _ in range(2))
+    (first, scores), (second, again) = (audit_with(client, "classifier", attacks, recipe=RECIPE) for _ in range(2))
     assert (first.verdict, first.controls.references.alike, first.plan.references) == ("fail", True, 4)
     assert first.results["lira"].tpr_at_1pct_fpr.value > 5 * first.results["loss"].tpr_at_1pct_fpr.value
     pd.testing.assert_frame_equal(scores, again)
     # A job's own artifacts are its scores, and whatever it had to compute.
     assert (artifacts(embedded, first), artifacts(embedded, second)) == (1 + 2 + 4, 1)
-    assert artifacts(embedded, run(client, "classifier", {"lira": {"references": 6}}, recipe=RECIPE)[0]) == 1 + 2
+    assert artifacts(embedded, audit_with(client, "classifier", {"lira": {"references": 6}}, recipe=RECIPE)[0]) == 1 + 2
     assert "they are like it" in client.request("GET", f"/jobs/{first.job}/report").text
     client.request("DELETE", "/datasets/holdout")
     assert artifacts(embedded, first) == 0
@@ -62,7 +56,7 @@ def test_references_that_do_not_learn_cannot_give_a_pass(client, files):
     files.register(client)
     lax = {"limits": {"auc": 1, "tpr_at_1pct_fpr": 1, "tpr_at_01pct_fpr": 1}}
     recipe = RECIPE | {"learning_rate": 1e-7, "epochs": 1, "augmentation": {"flip": True, "shift": 1}}
-    report, _ = run(client, "classifier", {"lira": {"references": 4}}, recipe=recipe, policy=lax)
+    report, _ = audit_with(client, "classifier", {"lira": {"references": 4}}, recipe=recipe, policy=lax)
     assert (report.verdict, [reason.code for reason in report.reasons]) == ("inconclusive", ["references"])
     assert (report.results["lira"].options["queries"], report.plan.queries) == (10, 10 * 1600)
 
@@ -196,7 +190,7 @@ def test_a_fine_tuned_transformer_has_references_from_its_base_and_its_update_is
         optimiser.step()
     tuned = client.register_model(saved(model, tokenizer, tmp_path / "tuned")).ref
     more = {"recipe": RECIPE | {"epochs": 40}, "base": base, "updates": [{"previous": base, "added": "train"}]}
-    report, _ = run(client, tuned, {"rmia": {"references": 2}, "update-attribution": {}}, **more)
+    report, _ = audit_with(client, tuned, {"rmia": {"references": 2}, "update-attribution": {}}, **more)
     assert report.controls.references.alike
     assert report.results["update-attribution"].details["source"] == "weights"
     assert min(result.auc.low for result in report.results.values()) > 0.6

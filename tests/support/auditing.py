@@ -24,6 +24,13 @@ def audit(client, *arguments, **more):
     return finish(client, submit(client, *arguments, **more))
 
 
+def audit_with(client, model, attacks, members="train", **more):
+    """`attacks` are options by name, and the non-members are `holdout`."""
+    chosen = [{"name": name, "options": options} for name, options in attacks.items()]
+    request = JobRequest(model=model, members=members, non_members="holdout", attacks=chosen, **more)
+    return finish(client, client.submit(request).id)
+
+
 def stored_files(deployment):
     return sorted(
         path for name in ("blobs", "scratch") for path in (deployment.data_dir / name).rglob("*") if path.is_file()

@@ -43,12 +43,12 @@ class Deployment:
 
 
 @contextmanager
-def serving(folder, **settings):
+def serving(folder, key=None, **settings):
     port, log = free_port(), folder / "serve.log"
     settings = {"SEEPAGE_DATA_DIR": str(folder / "data"), "SEEPAGE_ALLOWED_HOSTS": "127.0.0.1", **settings}
     url, command = f"http://127.0.0.1:{port}", [SEEPAGE, "serve", "--port", str(port)]
     with running(command, log, lambda: answers(f"{url}/readyz"), env=clean_environment(**settings)) as process:
-        yield Deployment(url, re.search(r"once\): (\S+)", log.read_text())[1], settings, log, process)
+        yield Deployment(url, key or re.search(r"once\): (\S+)", log.read_text())[1], settings, log, process)
 
 
 class Compose:

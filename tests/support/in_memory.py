@@ -84,7 +84,12 @@ def audit(versions, sets, attacks=(), policy=None, limit=50_000, seed=0, aids=No
     chosen, _ = choose_attacks(
         wanted,
         Situation(
-            "weights" if weights else "scores", frozenset(has), x.shape[-2:], named_references=named, rounds=rounds
+            "weights" if weights else "scores",
+            frozenset(has),
+            x.shape[-2:],
+            named_references=named,
+            coverage=min(limit / len(sets[0][1]), 1),
+            rounds=rounds,
         ),
         policy or Policy(),
     )

@@ -46,6 +46,12 @@ def program(name):
     return str(debian[-1]) if debian else shutil.which(name) or pytest.skip(f"{name} is not installed")
 
 
+def environment_of(name):
+    """The programs of one of the environments that `make test` makes."""
+    folder = ROOT / ".servers" / name
+    return folder / "bin" if (folder / "installed").exists() else pytest.skip(f"{name} is not installed: run make test")
+
+
 @contextmanager
 def running(command, log, ready=lambda: True, ending=signal.SIGTERM, **options):
     with Path(log).open("ab") as output:

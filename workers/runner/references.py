@@ -69,7 +69,7 @@ class AuditSignals(ModelSignals):
     def learner(self) -> NetworkLearner:
         assert self._recipe is not None
         oldest = self.models[0].network if self.models[1:] and has_weights(self.models[0].version) else None
-        return NetworkLearner(self.models[-1].network, self.corpus(), self._recipe, self.base(), oldest)
+        return NetworkLearner(self.models[-1].network, self.whole_corpus, self._recipe, self.base(), oldest)
 
     def remembered(self, what: list[str | int], compute: Callable[[], Floats]) -> Floats:
         return self._opener.link.remembered(self._key([], repr(what)), compute)

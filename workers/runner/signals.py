@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from attacks.arrays import Floats, Ints
-from attacks.corpus import Corpus
+from attacks.corpus import Corpus, StreamedCorpus
 from attacks.evidence import View
 from attacks.federated.rounds import Run
 from attacks.network import Network
@@ -24,7 +24,8 @@ from models_registry.preparing import prepare, viewed
 from workers.runner.opened import OpenModel, OpenSet, digest
 
 BATCH_VALUES = 2**21
-MOST_RESIDENT_BYTES = 2**32
+# Records are read again for each pass beyond the first size, and are kept off a GPU beyond the second.
+MOST_HELD_BYTES, MOST_RESIDENT_BYTES = 2**28, 2**32
 
 
 class ModelSignals:
@@ -42,12 +43,7 @@ class ModelSignals:
         self._answered: dict[tuple[int, int, str, str], Floats] = {}
 
     def log_probs(self, version: int, positions: Ints, views: Sequence[View | None] = (None,)) -> list[Floats]:
-        model, edges = self.models[version], np.searchsorted(positions, self._starts)
-        by_set = [
-            (index, positions[first:last])
-            for index, (first, last) in enumerate(itertools.pairwise(edges))
-            if last > first
-        ]
+        model, by_set = self.models[version], self._by_set(positions)
         joined = (
             np.concatenate([self._answers(version, index, part, view) for index, part in by_set]) for view in views
         )
@@ -57,7 +53,9 @@ class ModelSignals:
         return np.asarray(self._features[positions])
 
     def corpus(self) -> Corpus:
-        return self._corpus
+        """For passes in order. Training, which takes records at random, needs `whole_corpus`."""
+        streamed = self._streamed
+        return streamed if streamed.inputs.nbytes * len(self.pool) > MOST_HELD_BYTES else self.whole_corpus
 
     def run(self) -> Run:
         recording = self.models[-1].target.recording
@@ -75,15 +73,33 @@ class ModelSignals:
         return (prepare(batch, feed, self.models[-1].target) for batch, feed in self._batches())
 
     @cached_property
-    def _corpus(self) -> Corpus:
-        target = self.models[-1].target
-        inputs = torch.from_numpy(_on_disk(map(target.encode, self.prepared())))
-        if inputs.nbytes <= MOST_RESIDENT_BYTES:
-            inputs = inputs.to(self.device)
+    def whole_corpus(self) -> Corpus:
+        inputs = torch.from_numpy(_on_disk(map(self.models[-1].target.encode, self.prepared())))
+        resident = inputs.to(self.device) if inputs.nbytes <= MOST_RESIDENT_BYTES else inputs
+        return Corpus(resident, self._streamed.labels, self._streamed.alter)
+
+    @cached_property
+    def _streamed(self) -> StreamedCorpus:
+        model = self.models[-1]
+
+        def stream(positions: Ints, size: int) -> Iterator[torch.Tensor]:
+            for index, own in self._by_set(positions):
+                data = self.sets[index]
+                for batch in data.records.batches(self.pool.row[own], size):
+                    yield torch.tensor(
+                        model.target.encode(prepare(batch, model.feeds[data.dataset.name], model.target))
+                    )
+
+        first = next(stream(np.arange(1), 1))
         # A model that prepares image files itself chooses their size.
-        own = target.inputs.kind == "image"
-        picture = Picture(inputs.shape[1], inputs.shape[2], inputs.shape[3]) if own else self.feed.picture
-        return Corpus(inputs, torch.as_tensor(self.pool.label, device=self.device), partial(viewed, picture=picture))
+        own = model.target.inputs.kind == "image"
+        picture = Picture(first.shape[1], first.shape[2], first.shape[3]) if own else self.feed.picture
+        labels = torch.as_tensor(self.pool.label, device=self.device)
+        return StreamedCorpus(first, labels, partial(viewed, picture=picture), stream)
+
+    def _by_set(self, positions: Ints) -> list[tuple[int, Ints]]:
+        edges = itertools.pairwise(np.searchsorted(positions, self._starts))
+        return [(index, positions[first:last]) for index, (first, last) in enumerate(edges) if last > first]
 
     def _answers(self, version: int, index: int, positions: Ints, view: View | None) -> Floats:
         whole = view is None and version in self._asked[index]

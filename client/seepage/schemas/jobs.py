@@ -85,7 +85,7 @@ class JobRequest(Request):
     """How the model was trained. A network needs one before the service can train reference models."""
     base: ModelRef | None = sent_if_set(None)
     """The model that training started from, if it was a fine-tuning."""
-    references: list[Reference] = sent_if_set([], max_length=MOST_REFERENCES)
+    references: list[Reference] = sent_if_set([], max_length=256)
     """Used in place of reference models that the service would train."""
 
     @model_validator(mode="after")

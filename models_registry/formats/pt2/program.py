@@ -57,7 +57,7 @@ class Program:
         values: dict[str, Any] = {value: weights[name] for value, name in self.bindings.items()}
         values[self.input] = batch
         for node, spent in zip(self.nodes, self._spent, strict=True):
-            kwargs = {name: _fill(argument, values) for name, argument in node.kwargs.items()}
+            kwargs = node.kwargs and {name: _fill(argument, values) for name, argument in node.kwargs.items()}
             _bind(node.result, node.operator(*_fill(node.args, values), **kwargs), values)
             for name in spent:
                 del values[name]
