@@ -15,6 +15,9 @@ import psutil
 import seepage
 from seepage.schemas.reports import Report
 
+# The attacks that need neither weights nor training, whatever the records are.
+ON_OUTPUTS = ("confidence", "entropy", "gap", "loss", "quantile")
+
 
 def seconds(work: Callable[..., Any], *arguments: Any, **options: Any) -> float:
     time.sleep(0.1)  # For the idle threads of whatever ran before to stop spinning.
@@ -42,8 +45,9 @@ def run_peer(python: str, script: str, *arguments: object) -> Any:
 
 
 def run_command(*arguments: object, folder: Path) -> str:
-    """One `seepage audit` from cold, summed up in a line."""
+    """One `seepage audit` of the attacks on outputs, from cold, summed up in a line."""
     command = [Path(sys.executable).with_name("seepage"), "audit", *map(str, arguments), "--out", "out"]
+    command += [f"--attack={name}" for name in ON_OUTPUTS]
     with peak_memory() as peak:
         took = seconds(subprocess.run, command, cwd=folder, stdout=subprocess.DEVNULL, check=False)
     report = Report.model_validate_json((folder / "out/report.json").read_bytes())

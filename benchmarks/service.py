@@ -24,7 +24,7 @@ from attacks.grading.slices import slices
 from attacks.grading.verdict import judge
 from attacks.pool import RecordSet, select
 from benchmarks import fashion
-from benchmarks.common import peak_memory, run_job, seconds
+from benchmarks.common import ON_OUTPUTS, peak_memory, run_job, seconds
 from models_registry.features import describe
 from models_registry.feed import Feed, picture_in
 from seepage.schemas.policies import Policy
@@ -63,8 +63,8 @@ def halves(labels: np.ndarray):
 
 
 def overhead(folder: Path) -> None:
-    """The default audit of a CNN. Each repeat has new weights, so nothing comes from the cache."""
-    x, y = fashion.load()
+    """The attacks on a CNN's outputs. Each repeat has new weights, so nothing comes from the cache."""
+    (x, y), attacks = fashion.load(), [{"name": name} for name in (*ON_OUTPUTS, "res-mia")]
     with seepage.embedded() as client:
         for size in (200, 2000, 10_000):
             names = []
@@ -75,9 +75,11 @@ def overhead(folder: Path) -> None:
             for _ in range(REPEATS + 1):
                 model = fashion.train(fashion.cnn(), x[:200], y[:200], 3)
                 ref = client.register_model(seepage.export_model(model, folder / "m.pt2", x)).ref
-                plan = client.plan(seepage.JobRequest(model=ref, members=names[0], non_members=names[1]))
+                plan = client.plan(
+                    seepage.JobRequest(model=ref, members=names[0], non_members=names[1], attacks=attacks)
+                )
                 brief = Brief(plan.attacks, list("0123456789"))
-                served.append(seconds(run_job, client, ref, *names))
+                served.append(seconds(run_job, client, ref, *names, attacks=attacks))
                 called.append(seconds(lambda: run_audit(halves(y[: 2 * size]), InMemory(model, x[: 2 * size]), brief)))  # noqa: B023
             job, functions = statistics.median(served[1:]), statistics.median(called[1:])
             print(

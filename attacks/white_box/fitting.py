@@ -70,7 +70,11 @@ class Fitter:
         if codes[sample].std() < 1e-9:
             return np.zeros(len(codes))
         codes /= codes[sample].std()
-        cluster = SpectralClustering(2, random_state=self._seed).fit_predict(codes[sample, None]).astype(bool)
+        # A graph of neighbours cuts between the two crowds, where one of distances would cut off a few outliers.
+        clustering = SpectralClustering(
+            2, affinity="nearest_neighbors", n_neighbors=max(len(sample) // 5, 2), random_state=self._seed
+        )
+        cluster = clustering.fit_predict(codes[sample, None]).astype(bool)
         low, high = sorted((sample[cluster], sample[~cluster]), key=lambda part: codes[part].mean())
         cut, norms = (codes[low].max() + codes[high].min()) / 2, self._figures[:, -1].cpu().numpy()
         return codes - cut if norms[high].mean() < norms[low].mean() else cut - codes
