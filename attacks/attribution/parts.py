@@ -82,8 +82,9 @@ class Part:
     def gram(self) -> Tensor:
         if self.start is None:
             return self.factor.gram()
+        # A trace is left in, or rounding would be all that remained of a gradient that lies along the start.
         along = self.factor.along(self.start)
-        return self.factor.gram().addr_(along, along, alpha=-1)
+        return self.factor.gram().addr_(along, along, alpha=1e-4 - 1)
 
     def total(self, scales: Tensor) -> Tensor:
         return _apart_from(self.factor.total(scales), self.start)

@@ -29,7 +29,8 @@ def by_round(evidence: Evidence, watch: Watch, options: FederatedOptions) -> dic
     for number, load in watch.rounds.items():
         before, after = load()
         found[number] = np.zeros(len(positions))
-        if weight_change(before, after, options):
+        # A client that diverged has uploaded nothing that its records could explain.
+        if not (before.diverged or after.diverged) and weight_change(before, after, options):
             answers = corpus.log_probs(before, None, positions), corpus.log_probs(after, None, positions)
             everyone = np.ones(len(positions), dtype=bool)
             found[number] = of_update(evidence, positions, everyone, answers, (before, after), options)

@@ -11,6 +11,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from attacks.arrays import Ints
+from attacks.evidence import AttackFailedError
 from attacks.federated.options import View
 from attacks.federated.rounds import Watched
 from attacks.federated.simulation import Federation
@@ -42,6 +43,8 @@ class Tampering:
                 sent = [network := self._ascended(federation, network)] * count
             uploads = federation.uploads(number, sent)
             own, network = uploads[self.victim], federation.average(uploads)
+            if network.diverged:
+                raise AttackFailedError("The simulated training diverged. Lower the attack's `rate`, or the recipe's.")
             watched[number] = partial(_pair, sent[self.victim], own if self.view == "server" else network)
         return dict(watched), network
 

@@ -20,7 +20,7 @@ def check_likeness(evidence: Evidence, references: References) -> tuple[Referenc
     correct, inside = references.correct[:, evidence.positions], references.inside[:, evidence.positions]
     _refuse_unsound(references.margins, inside, pool.member)
     hit = (evidence.log_probs.argmax(axis=1) == pool.label)[None]
-    figures, messages, by_update = {}, [], pool.update[pool.member].min() >= 0
+    figures, messages = {}, []
     for side, chosen, records in ((True, inside, "training records"), (False, ~inside, "other records")):
         own = pool.member == side
         sizes = np.bincount(pool.label[own], minlength=pool.label.max() + 1)
@@ -28,8 +28,8 @@ def check_likeness(evidence: Evidence, references: References) -> tuple[Referenc
         target, error = _balanced(hit, (own & compared)[None], pool.label)
         theirs = _balanced(correct, chosen & compared, pool.label)[0] if (chosen & compared).any() else None
         figures[side] = theirs, target
-        # An update's records need not be fitted as those of a whole training are.
-        if theirs is not None and abs(theirs - target) > TOLERANCE + 2 * error and not (side and by_update):
+        # References that memorise more than the target still show whatever it does memorise.
+        if theirs is not None and (target - theirs if side else abs(target - theirs)) > TOLERANCE + 2 * error:
             messages.append(f"{theirs:.2f} on {records}, against the target's {target:.2f}")
     control = ReferenceControl(
         count=len(inside),

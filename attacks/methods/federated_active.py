@@ -1,5 +1,6 @@
 """Rehearse an attacker who tampers with the last rounds, in a simulation of the owner's own federation."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
@@ -74,11 +75,16 @@ def federated_active(evidence: Evidence, options: ActiveOptions) -> Scores:
         scores[candidates] = np.sum(list(by_round(evidence, Watch(candidates, watched), options).values()), axis=0)
         return scores, final
 
-    piloted = options.tactic in ("ascent", "both") and options.rate is None
+    ascends = options.tactic in ("ascent", "both")
+    piloted = ascends and options.rate is None
     graded, pilot = _targets(evidence, candidates, options.targets, piloted=piloted)
-    tried = {rate: Roc.of(rehearse(pilot, rate)[0][pilot], pool.member[pilot]).auc().value for rate in RATES if piloted}
-    rate = max(tried, key=tried.__getitem__) if piloted else options.rate if options.tactic in ("ascent", "both") else 0
-    scores, final = rehearse(graded, rate or 0)
+    tried: dict[float, float] = {}
+    for candidate in RATES if piloted else ():
+        # A rate that wrecks the training is of no use.
+        with suppress(AttackFailedError):
+            tried[candidate] = Roc.of(rehearse(pilot, candidate)[0][pilot], pool.member[pilot]).auc().value
+    rate = max(tried, key=tried.__getitem__, default=options.rate or RATES[0]) if ascends else 0
+    scores, final = rehearse(graded, rate)
 
     # Ascent spoils its own targets most, so the cost is measured on the other non-members where there are enough.
     others = ~pool.member & ~graded

@@ -98,7 +98,10 @@ def _single(evidence: Evidence, options: DiffOptions, damping: float | None) -> 
     values = _gain(evidence, options, evidence.positions, evidence.around_update, damping)
     if not options.transfer:
         return Scores(values)
-    shadow = evidence.signals.rehearsal()
+    try:
+        shadow = evidence.signals.rehearsal()
+    except Exception as error:  # The scores are sound without it, and no verdict rests on a threshold.
+        return Scores(values, {"no_transfer": f"The update could not be rehearsed. {error}"[:500]})
     return Scores(values, rehearsed=(_gain(evidence, options, shadow.positions, shadow.answers, damping), shadow.added))
 
 

@@ -15,7 +15,7 @@ from benchmarks.weights.simulated import simulated_run
 RECIPE = {"learning_rate": 0.05, "momentum": 0.9, "weight_decay": 5e-4, "epochs": 30, "batch_size": 32}
 A_CLIENT, OTHERS = 1000, 2000
 # Both scorers look at the two dense layers.
-SCORERS = {"network": {"scorer": "network"}, "attribution": {"last": 2}}
+SCORERS = {"attribution": {"last": 2}, "network": {"scorer": "network"}}
 WINDOWS = {"early": "1-5", "late": "10-30"}
 TACTICS = [
     ("participant", "none"),
@@ -50,13 +50,15 @@ def passive(lab: Lab, table: Table) -> None:
 
 
 def active(lab: Lab, table: Table) -> None:
-    inputs = federation(lab, 4)
+    """The network is given the rate that attribution's pilot chose, to save a pilot of its own."""
+    inputs, rates = federation(lab, 4), {}
     for (view, tactic), (scorer, options) in product(TACTICS, SCORERS.items()):
-        attack = {"federated-active": options | {"view": view, "tactic": tactic}}
+        attack = {"federated-active": options | {"view": view, "tactic": tactic, "rate": rates.get((view, tactic))}}
         result = lab.audit(*inputs, attack, recipe=RECIPE | {"federation": {}}).results["federated-active"]
-        accuracy = result.details["model_accuracy"]
+        accuracy, rates[view, tactic] = result.details["model_accuracy"], result.details["rate"] or None
         costs = {"rate": result.details["rate"], "model accuracy": accuracy["simulated"], "cost": accuracy["cost"]}
         table.add(f"{view}, {tactic}, {scorer}", figures_of(result) | costs)
+        print(view, tactic, scorer, figures_of(result), result.details, file=sys.stderr, flush=True)
 
 
 if __name__ == "__main__":

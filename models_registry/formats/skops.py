@@ -15,6 +15,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from attacks.arrays import LOG_ZERO, Ints
 from attacks.evidence import UnavailableError
@@ -131,6 +132,12 @@ def _unfitted(model: Any, seed: int) -> Any:
     ours = {"random_state": seed % 2**31, "n_jobs": torch.get_num_threads(), "memory": None}
     if getattr(_steps(model)[-1], "early_stopping_rounds", None):
         raise UnavailableError("The model stopped early on records that are not here. Upload its own XGBoost file.")
+    # A rare category may be in none of a reference's training records.
+    for part in settings.values():
+        if isinstance(part, OneHotEncoder) and part.handle_unknown == "error":
+            part.set_params(handle_unknown="ignore")
+        elif isinstance(part, OrdinalEncoder) and part.handle_unknown == "error":
+            part.set_params(handle_unknown="use_encoded_value", unknown_value=-1)
     return model.set_params(**{name: ours[key] for name in settings if (key := name.rpartition("__")[2]) in ours})
 
 

@@ -120,4 +120,5 @@ def test_tampering_finds_more_than_watching_and_a_poor_simulation_says_so():
     watching, both = active(view="participant", tactic="none"), active()
     assert both.results["federated-active"].auc.low > watching.results["federated-active"].auc.value
     assert watching.results["federated-active"].details["model_accuracy"]["cost"] == 0
+    assert "diverged" in active(tactic="ascent", rate=1e9).not_tested[0].reason
     assert "Correct the `recipe`" in active(RECIPE | {"learning_rate": 1e-6}, tactic="none").not_tested[0].reason

@@ -140,6 +140,9 @@ def test_res_mia_score_curves_and_breakdown_by_client(leaky):
 def test_scores_do_not_depend_on_the_order_of_rows(leaky):
     backwards = [record_set(records.role, x[::-1].copy(), records.labels[::-1]) for records, x in SETS]
     one, other = (audit(leaky, sets)[0].results for sets in (SETS, backwards))
-    assert set(one) == {name for name, attack in catalogue().items() if "updates" not in attack.needs}
+    offered = {"true-labels", "features", "images"}
+    assert set(one) == {
+        name for name, attack in catalogue().items() if attack.needs <= offered and not attack.on_request
+    }
     for name in one:
         assert one[name].auc.value == pytest.approx(other[name].auc.value, abs=1e-4)

@@ -126,7 +126,7 @@ def test_an_update_is_rehearsed_and_scored_by_lira_without_the_earlier_records(c
 
 def forest():
     columns = make_column_transformer((OneHotEncoder(), ["job"]), remainder="passthrough")
-    return make_pipeline(columns, RandomForestClassifier(20, n_jobs=-1), memory=None)
+    return make_pipeline(columns, RandomForestClassifier(20, n_jobs=-1))
 
 
 def booster(library, x, y):
@@ -139,6 +139,7 @@ def booster(library, x, y):
 @pytest.mark.parametrize("library", ["sklearn", "xgboost", "lightgbm"])
 def test_other_models_are_fitted_again_by_default_even_sorted_and_with_a_class_of_one_row(client, tmp_path, library):
     table = people().rename(columns={"hours per week": "hours"})
+    table.loc[1, "job"] = "The only one"
     table["label"] = np.r_[0, (table["label"][1:] == "yes") + 1]
     for name, part in (("train", table[:600]), ("holdout", table[600:])):
         part.sort_values("label").to_csv(tmp_path / name, index=False)
@@ -150,6 +151,16 @@ def test_other_models_are_fitted_again_by_default_even_sorted_and_with_a_class_o
     report, _ = audit(client, model, "train", "holdout", attacks=())
     assert (report.verdict, report.controls.references.alike) == ("fail", True)
     assert report.results["lira"].auc.value > report.results["loss"].auc.value + 0.03
+
+
+def test_a_forest_of_other_records_passes_with_its_references(client, tmp_path):
+    table = people(6000)
+    for name, part in (("train", table[:2000]), ("holdout", table[2000:4000])):
+        part.to_csv(tmp_path / name, index=False)
+        client.register_dataset(tmp_path / name, name)
+    fitted = forest().fit(table[4000:].drop(columns="label"), table["label"][4000:])
+    report, _ = audit(client, client.register_model(export_model(fitted, tmp_path / "m")), "train", "holdout", ())
+    assert (report.verdict, "lira" in report.results) == ("pass", True)
 
 
 def test_xgboosts_parameters_are_read_from_its_trees():
@@ -168,6 +179,11 @@ def test_a_model_that_cannot_be_fitted_again_is_audited_without_references(clien
     pipeline = make_pipeline(FrozenEstimator(StandardScaler().fit(x[:700])), HistGradientBoostingClassifier(max_iter=2))
     model = client.register_model(export_model(pipeline.fit(x[:700], files.y[:700]), tmp_path / "m"))
     usual, asked = (audit(client, model, "train", "holdout", attacks)[0] for attacks in ((), BOTH))
+    before = client.register_model(export_model(pipeline.fit(x[:600], files.y[:600]), tmp_path / "m")).ref
+    update, _ = audit(
+        client, model, "train", "holdout", ["update-diff"], updates=[{"previous": before, "added": "train"}]
+    )
+    assert "FrozenEstimator" in update.results["update-diff"].details["no_transfer"]
     assert "FrozenEstimator" in next(omission.reason for omission in usual.not_tested if omission.name == "lira")
     assert ["attack-broke" in [reason.code for reason in report.reasons] for report in (usual, asked)] == [False, True]
 

@@ -25,7 +25,7 @@ class ArraySignals:
 
     device = "cpu"
 
-    def __init__(self, versions, x, labels, references=None, base=None, run=None, recipe=None):
+    def __init__(self, versions, x, labels=None, references=None, base=None, run=None, recipe=None):
         self.labels, self.references, self.run = labels, lambda: references, lambda: run
         self.base = lambda: base and as_network(base)
         self.learner = lambda: NetworkLearner(self.network(-1), self.corpus(), recipe)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from attacks.arrays import Floats, Ints
-from attacks.evidence import View
+from attacks.evidence import AttackFailedError, View
 from attacks.references.answers import Model
 from attacks.references.courses import Course
 from models_registry.answers import to_log_probs
@@ -17,6 +17,7 @@ from models_registry.examples import take
 from models_registry.feed import Picture
 from models_registry.preparing import apply_view
 from models_registry.target import Retrained
+from seepage.errors import InputError
 from workers.runner.opened import OpenModel
 
 
@@ -45,4 +46,7 @@ class RefittingLearner:
 
     def _answers(self, fitted: Retrained, view: View | None) -> Floats:
         answer = fitted(apply_view(self.records, view, self.picture))
-        return to_log_probs(answer, self.model.version.info.output, self.model.classes.names)
+        try:
+            return to_log_probs(answer, self.model.version.info.output, self.model.classes.names)
+        except InputError as error:
+            raise AttackFailedError("A reference model gives no usable scores.") from error
