@@ -61,7 +61,11 @@ def register(client: seepage.Client, folder: Path) -> None:
 
 AUDITS = {
     "leaky": ("A model trained until it fits every label", {"model": "leaky", "members": "train"}),
-    "regularised": ("The same network with weight decay", {"model": "classifier:1", "members": "train"}),
+    "regularised": (
+        "The same network with weight decay, against an attacker who can only query it",
+        {"model": "classifier:1", "members": "train", "policy": {"access": "scores"}},
+    ),
+    "weights": ("That model, against one who has its weights", {"model": "classifier:1", "members": "train"}),
     "update": (
         "That model, fine-tuned on 200 new records",
         {"model": "classifier:2", "updates": [{"previous": "classifier:1", "added": "new-records"}]},

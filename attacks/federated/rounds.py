@@ -20,6 +20,6 @@ class Run:
 
 
 def spread_over(rounds: Sequence[int], most: int) -> list[int]:
-    """Up to `most` of them, evenly spaced, and ending with the last."""
+    """Up to `most` of them, evenly spaced. The first shows most to attribution, and the last to other attacks."""
     count = min(most, len(rounds))
-    return [rounds[(step + 1) * len(rounds) // count - 1] for step in range(count)]
+    return [rounds[-1 - step * (len(rounds) - 1) // max(count - 1, 1)] for step in reversed(range(count))]

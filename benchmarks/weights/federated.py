@@ -16,7 +16,7 @@ RECIPE = {"learning_rate": 0.05, "momentum": 0.9, "weight_decay": 5e-4, "epochs"
 A_CLIENT, OTHERS = 1000, 2000
 # Both scorers look at the two dense layers.
 SCORERS = {"attribution": {"last": 2}, "network": {"scorer": "network"}}
-WINDOWS = {"early": "1-5", "late": "10-30"}
+WINDOWS = {"early": "1-5", "late": "13+17+21+25+30"}
 TACTICS = [
     ("participant", "none"),
     ("server", "none"),

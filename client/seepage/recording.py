@@ -15,7 +15,7 @@ Strategy = TypeVar("Strategy")
 
 class Recorder:
     def __init__(self, folder: Path | str, *, every: int = 1, names: Iterable[str] | None = None) -> None:
-        """`every` thins the rounds, though the latest is always there.
+        """`every` thins the rounds, though the first and the latest are always there.
 
         `names` are the keys of the model's `state_dict`, for weights that come as bare lists of arrays.
         """
@@ -44,7 +44,7 @@ class Recorder:
             },
             aggregate=self._write(f"{round}-aggregate", aggregate),
         )
-        spent = self._rounds.pop() if self._rounds and self._rounds[-1].round % self._every else None
+        spent = self._rounds.pop() if self._rounds[1:] and self._rounds[-1].round % self._every else None
         self._rounds.append(entry)
         # Swapped in whole, so that the folder is a sound run whenever training stops.
         (draft := self.folder / f".{MANIFEST}").write_text(

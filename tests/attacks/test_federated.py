@@ -86,9 +86,9 @@ def test_the_server_sees_more_than_a_participant_even_without_knowing_the_client
     server, unnamed, participant = passive(), passive(groups=False), passive(view="participant")
     assert auc(server) > auc(unnamed) > auc(participant) > 0.65
     assert list(server.results["federated-passive"].details["auc_by_client_and_round"]["1"]) == [
-        "4",
-        "8",
-        "12",
+        "1",
+        "6",
+        "11",
         "16",
         "20",
     ]

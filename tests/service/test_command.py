@@ -162,7 +162,7 @@ def test_the_demo_fails_the_leaky_models_and_passes_the_careful_one(tmp_path):
         capture_output=True,
     )
     verdicts = {path.parent.name: json.loads(path.read_text())["verdict"] for path in tmp_path.glob("*/*/report.json")}
-    assert verdicts == {"leaky": "fail", "regularised": "pass", "update": "fail"}
+    assert verdicts == {"leaky": "fail", "regularised": "pass", "weights": "fail", "update": "fail"}
 
 
 def test_compose_accepts_the_file_only_with_its_secrets(tmp_path):

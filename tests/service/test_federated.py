@@ -34,7 +34,7 @@ def test_a_real_flower_run_is_recorded_and_audited(client, members, tmp_path, tr
     subprocess.run(command, cwd=tmp_path, env=environment, check=True, timeout=120)
 
     run = client.register_model(tmp_path / "run", architecture="classifier")
-    assert (run.info.run.rounds, run.info.run.clients) == ([2, 4, 6, 7], ["east", "north", "south"])
+    assert (run.info.run.rounds, run.info.run.clients) == ([1, 2, 4, 6, 7], ["east", "north", "south"])
     report, _ = audit(client, run, members, "holdout", attacks=())
     found = report.results["federated-passive"]
     assert (report.verdict, found.options["view"]) == ("fail", "server")

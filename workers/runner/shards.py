@@ -30,7 +30,8 @@ def run_shards(
         return
     if not helping:
         link.offer(waiting)
-    with Crew(shards, min(make_ready(), len(waiting))) as crew:
+    # Even a last shard gets a process like the others, since training magnifies any change in rounding.
+    with Crew(shards, min(make_ready(), len(waiting) + 1)) as crew:
         while waiting or crew.busy:
             for key in list(waiting):
                 if not crew.has_room:
