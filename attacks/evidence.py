@@ -69,7 +69,7 @@ class Signals(Protocol):
         """What it takes to train as the audited version was trained."""
 
     def remembered(self, what: list[str | int], compute: Callable[[], Floats]) -> Floats:
-        """Cache the outcome of a training that depends on nothing but `what`, the records and the learner."""
+        """Cache what depends on nothing but `what`, the records, the audited version, its base and its recipe."""
 
     def references(self) -> References:
         """As many, with as many views, as any planned attack demands."""

@@ -74,4 +74,6 @@ class Table:
 
 
 def _summed_up(values: list[float]) -> str:
-    return f"{np.mean(values):.3f} ± {np.std(values) / max(len(values) - 1, 1) ** 0.5:.3f} ({len(values)})"
+    if len(values) == 1:
+        return f"{values[0]:.3f}"
+    return f"{np.mean(values):.3f} ± {np.std(values) / (len(values) - 1) ** 0.5:.3f} ({len(values)})"

@@ -34,5 +34,6 @@ def gradient_attribution(evidence: Evidence, options: GradientAttributionOptions
     network, base = evidence.signals.network(evidence.latest), evidence.signals.base()
     if base is not None and not network.shared_with(base):
         raise UnavailableError("The `base` model has no parameter of the same name and shape as the model's.")
-    values = of_training(evidence, network, base, options)
+    what: list[str | int] = ["attribution", options.model_dump_json(), evidence.seed]
+    values = evidence.signals.remembered(what, lambda: of_training(evidence, network, base, options))
     return Scores(values, {"assumes": ASSUMPTION.format(options.coverage or 0), "from_base": base is not None})

@@ -10,4 +10,8 @@ def gradient_norm(evidence: Evidence, options: LayerOptions) -> Scores:
 
     network = evidence.signals.network(evidence.latest)
     names = options.chosen(network.axes)
-    return Scores(-log_loss_norms(network, evidence.signals.corpus(), evidence.positions, names))
+    signals = evidence.signals
+    norms = signals.remembered(
+        ["gradient norms", *names], lambda: log_loss_norms(network, signals.corpus(), evidence.positions, names)
+    )
+    return Scores(-norms)

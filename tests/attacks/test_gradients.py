@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import transformers
 from torch import nn
 
 from attacks.evidence import UnavailableError
@@ -67,6 +68,16 @@ def test_norms_and_inner_products_of_a_transformer_on_texts_of_many_lengths(kind
     expected = one_by_one(model, lambda record: model(record).logits, tokens, labels)
     target = loaded(saved(model, tokenizer, tmp_path))
     assert check(target.network("logits"), torch.as_tensor(target.encode(texts)), labels, expected).unfactored == []
+
+
+def test_a_vision_transformer_whose_class_token_has_no_factors(tmp_path):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    model = transformers.ViTForImageClassification(transformers.ViTConfig(image_size=16, patch_size=8, **sizes)).eval()
+    model.save_pretrained(tmp_path)
+    images, labels = torch.randn(RECORDS, 3, 16, 16), torch.arange(RECORDS) % 2
+    expected = one_by_one(model, lambda image: model(image[None]).logits, images, labels)
+    assert "vit.embeddings.cls_token" in check(loaded(tmp_path).network("logits"), images, labels, expected).unfactored
 
 
 class Reshaping(nn.Module):

@@ -72,7 +72,8 @@ class AuditSignals(ModelSignals):
         return NetworkLearner(self.models[-1].network, self.whole_corpus, self._recipe, self.base(), oldest)
 
     def remembered(self, what: list[str | int], compute: Callable[[], Floats]) -> Floats:
-        return self._opener.link.remembered(self._key([], repr(what)), compute)
+        roles = [part.role for part in self._opener.selection.sets]
+        return self._opener.link.remembered(self._key([], repr([roles, what])), compute)
 
     def _trained(self, on_model: Callable[[], None]) -> References:
         count, seed = self._demand.references, self._task.request.seed

@@ -6,7 +6,7 @@ from typing import Self
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-from rich.table import Table
+from rich.table import Column, Table
 
 from seepage.errors import printable
 from seepage.schemas.jobs import Plan
@@ -76,7 +76,7 @@ def _cell(estimate: Estimate) -> str:
 
 def show_report(report: Report, out: Path | None) -> None:
     table = Table(
-        "Attack",
+        Column("Attack", no_wrap=True),
         "AUC",
         "TPR at 1% FPR",
         "TPR at 0.1% FPR",
