@@ -37,13 +37,18 @@ def by_round(evidence: Evidence, watch: Watch, options: FederatedOptions) -> dic
     return found
 
 
-def by_network(evidence: Evidence, watches: Sequence[Watch], graded: Mask, options: FederatedOptions) -> Floats:
-    """One network for all the watches, which must not overlap. One with fewer rounds repeats them."""
+def by_network(
+    evidence: Evidence, watches: Sequence[Watch], graded: Mask, options: FederatedOptions, *, sent_too: bool = False
+) -> Floats:
+    """One network for all the watches, which must not overlap. One with fewer rounds repeats them.
+
+    It is shown the weights after each round. With `sent_too` it sees those before as well, and so an ascent undone.
+    """
     most, widths = max(len(watch.rounds) for watch in watches), size_of(options, evidence.signals.device).widths
     indices, described = [watch.index[graded[watch.index]] for watch in watches], []
     for watch, index in zip(watches, indices, strict=True):
-        loaded = [load()[1] for load in watch.rounds.values()]
-        snapshots = [loaded[step * len(loaded) // most] for step in range(most)]
+        loaded = [load()[0 if sent_too else 1 :] for load in watch.rounds.values()]
+        snapshots = [network for step in range(most) for network in loaded[step * len(loaded) // most]]
         names = options.chosen(snapshots[-1].axes)
         described.append(describe(snapshots, names, evidence.signals.corpus(), evidence.positions[index], widths))
     features = {key: torch.cat([own.pop(key) for own in described]) for key in list(described[0])}

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from attacks.federated.simulation import Federation
     from attacks.network import Network
 
-RATES = (0.3, 1.0, 3.0)
+# A step as long as an honest update, all of it uphill, wrecks a model.
+RATES = (0.03, 0.1, 0.3)
 
 
 class ActiveOptions(FederatedOptions):
@@ -70,7 +71,7 @@ def federated_active(evidence: Evidence, options: ActiveOptions) -> Scores:
         tampering = Tampering(options.view, victim, isolates, evidence.positions[targets], rate, strides[0])
         watched, final = tampering.play(federation, start, rounds)
         if options.scorer == "network":
-            return by_network(evidence, [Watch(candidates, watched)], targets, options), final
+            return by_network(evidence, [Watch(candidates, watched)], targets, options, sent_too=True), final
         scores = np.zeros(len(pool))
         scores[candidates] = np.sum(list(by_round(evidence, Watch(candidates, watched), options).values()), axis=0)
         return scores, final
