@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -15,13 +15,13 @@ from attacks.grading.assurance import counts_under
 from attacks.grading.blind import blind_scores
 from attacks.grading.claims import audit_epsilon
 from attacks.grading.epsilon import Canaries
-from attacks.grading.evaluate import estimate, evaluate, limited_figures
+from attacks.grading.evaluate import estimate
+from attacks.grading.figures import figures_of
 from attacks.grading.fit import Answers, check_fit
 from attacks.grading.leaks import Graded, best_blind, is_shifted
 from attacks.grading.likeness import check_likeness
-from attacks.grading.roc import ALPHA
 from attacks.grading.slices import Slice, slices
-from attacks.grading.thresholds import assign, assignment, thresholds
+from attacks.grading.thresholds import assign
 from attacks.grading.verdict import judge
 from attacks.planning import graded_role
 from attacks.pool import Selection
@@ -31,12 +31,10 @@ from seepage.schemas.policies import Policy
 from seepage.schemas.reports import (
     BlindControl,
     Controls,
-    EpsilonBounds,
     Findings,
     FitControl,
     MembershipResult,
     Reason,
-    SliceFigures,
     Summary,
 )
 
@@ -126,7 +124,7 @@ def run_audit(
         graded.append(entry)
         placed = None if scores.by_update is None else assign(scores.by_update, evidence.pool)
         results[attack.name] = MembershipResult(
-            **_figures(entry, scores, placed, evidence, policy),
+            **figures_of(entry, scores, placed, evidence, policy),
             graded=roles[attack.name],
             options=options.model_dump(mode="json", exclude_none=True),
             seconds=round(time.perf_counter() - started, 3),
@@ -182,27 +180,6 @@ def _why_broken(attack: Attack, error: Exception) -> str:
     if isinstance(error, AttackFailedError):
         return f"{attack.name} failed. {error}"
     return f"{attack.name} broke: {type(error).__name__}: {error}"[:500]
-
-
-def _figures(entry: Graded, scores: Scores, placed: Ints | None, evidence: Evidence, policy: Policy) -> dict[str, Any]:
-    """The fields of a `MembershipResult` that follow from the scores."""
-    everyone, canaries = entry.slices[0].index, entry.canaries
-    core, values = evidence.pool.take(everyone), scores.values[everyone]
-    half = core.halves(evidence.seed)
-    figures = dict(evaluate(entry.rocs[0], values, core.member, core.unit, half))
-    if core.update[core.member].min() >= 0:
-        figures["thresholds"] = thresholds(values, core.member, half, scores.rehearsed)
-    if scores.over_chain:
-        figures["assignment"] = assignment(core, entry.rocs[0], None if placed is None else placed[everyone])
-    if canaries is not None:
-        bounds = {"from_precision": canaries.from_precision(), "one_run": canaries.one_run(policy.delta, ALPHA)}
-        figures["epsilon"] = EpsilonBounds(**bounds)
-    breakdown = [
-        SliceFigures(by=part.by, name=part.name, **limited_figures(roc, part.member))
-        for part, roc in zip(entry.slices, entry.rocs, strict=True)
-        if part.by is not None
-    ]
-    return figures | {"access": entry.attack.access, "breakdown": breakdown, "details": scores.details}
 
 
 def _blind_controls(comparisons: dict[SetRole, _Comparison]) -> tuple[list[BlindControl], list[Reason]]:
