@@ -10,6 +10,7 @@ from torch import Tensor
 from attacks.arrays import Floats, Ints, log_softmax
 from attacks.evidence import View
 from attacks.network import Network
+from attacks.pile import Pile
 
 # Inputs in a batch of queries. A token becomes hundreds of values, so a CPU takes only a few texts.
 BATCH_VALUES = {"cpu": 2**18, "cuda": 2**22}
@@ -42,9 +43,11 @@ class Corpus:
         size = max(BATCH_VALUES[self.device.type] // self.inputs[0].numel(), 8)
         size = size if self.inputs.is_floating_point() or self.labels.is_cuda else min(size, MOST_TEXTS)
         batches = self.batches(np.arange(len(self.labels)) if positions is None else positions, size)
+        logits = Pile[Tensor](torch.cat)
         with torch.no_grad():
-            logits = [network(batch if view is None else self.alter(batch, view)).cpu() for batch, _ in batches]
-        return log_softmax(torch.cat(logits).double().numpy())
+            for batch, _ in batches:
+                logits.append(network(batch if view is None else self.alter(batch, view)).cpu())
+        return log_softmax(logits.whole().double().numpy())
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ that only each one's length and its product with the change are needed.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -24,6 +23,7 @@ from attacks.evidence import UnavailableError
 from attacks.gradients.factors import Factor, Lookup, Outer, Whole
 from attacks.gradients.per_record import PROBE_RECORDS, Gradients
 from attacks.network import Network, Tensors
+from attacks.pile import Pile
 from attacks.products import inner, narrowed
 
 # One record's leading axes hold from the least to the most values, aiming for this many over all records.
@@ -62,11 +62,11 @@ def gradient_parts(
         share = ALL_DENSE // len(positions) // dense if isinstance(sketch, _Dense) else budget // max(projected, 1)
         sketch.prepare(max(share, 16))
 
-    kept: dict[str, list[Factor]] = defaultdict(list)
+    kept = {name: Pile[Factor](_joined) for name in sketches}
     for name, factor in factors(np.arange(len(positions))):
         kept[name].append(sketches[name].reduce(factor))
-    parts = [sketch.part(_joined(kept.pop(name)), emphasis) for name, sketch in sketches.items()]
-    rests = [torch.cat(sketch.rests, 1) for sketch in sketches.values() if isinstance(sketch, _Split) and sketch.rests]
+    parts = [sketch.part(kept.pop(name).whole(), emphasis) for name, sketch in sketches.items()]
+    rests = [sketch.rests.whole().T for sketch in sketches.values() if isinstance(sketch, _Split) and sketch.rests]
     return [*parts, _rest_part(rests)] if rests else parts
 
 
@@ -179,7 +179,7 @@ class _Split(_Sampled):
         rest, self._noise = rest.view(whitened.values.shape), noise
         rest[-rows:, -self._leading[1] :] = 0
         self.change = whitened.altered(lambda matrix: matrix[-rows:, -self._leading[1] :])
-        self.rests: list[Tensor] = []
+        self.rests = Pile[Tensor](torch.cat)
         self._rest = (of_signals.T @ rest @ of_inputs).flatten() if rest.any() else None
         # Each side's leading axes, and then its gauges.
         self._signals, self._inputs = (
@@ -193,7 +193,7 @@ class _Split(_Sampled):
         inputs = (self._inputs @ factor.inputs.mT).mT
         if self._rest is not None:
             squares = (signals[:, rows:] @ inputs[:, :, columns:]).square().sum((1, 2))
-            self.rests.append(torch.stack([factor.along(self._rest) / self._noise, squares / self._noise**2]))
+            self.rests.append(torch.stack([factor.along(self._rest) / self._noise, squares / self._noise**2], 1))
         return Whole((signals[:, :rows] @ inputs[:, :, :columns]).flatten(1))
 
 

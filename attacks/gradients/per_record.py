@@ -17,6 +17,7 @@ from attacks.evidence import UnavailableError
 from attacks.gradients.factors import Factor, Whole, add
 from attacks.gradients.tracing import Call, Trace
 from attacks.network import Mode, Network, Tensors, margins
+from attacks.pile import Pile
 
 PROBE_RECORDS = 3
 # Activations in a batch. A CPU does best when they stay in its cache.
@@ -95,12 +96,12 @@ class Gradients:
 
 def log_loss_norms(network: Network, corpus: Corpus, positions: Ints, names: Collection[str] | None = None) -> Floats:
     """The log of the length of each record's loss gradient, which itself underflows on a record that is well fitted."""
-    gradients, found = Gradients(network, corpus.read(positions[:PROBE_RECORDS]), names), []
+    gradients, found = Gradients(network, corpus.read(positions[:PROBE_RECORDS]), names), Pile[Tensor](torch.cat)
     for inputs, labels in corpus.batches(positions, gradients.batch_size):
         batch = gradients.of(network, inputs, labels)
         squares = sum((factor.squared_norms() for _, factor in batch.factors), torch.zeros_like(batch.margins))
         found.append(logsigmoid(-batch.margins.double()) + squares.double().clamp(min=1e-60).log() / 2)
-    return torch.cat(found).cpu().numpy()
+    return found.whole().cpu().numpy()
 
 
 def _identities(calls: list[Call]) -> Iterator[tuple[str, int]]:

@@ -13,6 +13,7 @@ from attacks.corpus import Corpus
 from attacks.gradients.factors import Factor, Lookup, Outer
 from attacks.gradients.per_record import Gradients
 from attacks.network import Network
+from attacks.pile import Pile
 from attacks.products import narrowed, projection
 
 Features = dict[tuple[str, str], Tensor]
@@ -35,7 +36,7 @@ def describe(
     matrices = [name for name in names if snapshots[-1].parameters[name].ndim > 1] or names
     gradients, each = Gradients(snapshots[-1], corpus.read(positions[:3]), matrices), []
     for network in snapshots:
-        found: dict[tuple[str, str], list[Tensor]] = defaultdict(list)
+        found: dict[tuple[str, str], Pile[Tensor]] = defaultdict(lambda: Pile(torch.cat))
         for inputs, labels in corpus.batches(positions, gradients.batch_size):
             batch = gradients.of(network, inputs, labels)
             margins, squares = batch.margins.float(), torch.zeros(len(labels), device=corpus.device)
@@ -50,7 +51,7 @@ def describe(
             # The loss of a fitted record is too near 0 to be told from another's but by its logarithm.
             found["loss", ""].append(torch.stack([loss, loss.clamp(min=1e-12).log()], 1))
             found["norm", ""].append((logsigmoid(-margins) + squares.clamp(min=1e-30).log() / 2)[:, None])
-        each.append({key: torch.cat(batches) for key, batches in found.items()})
+        each.append({key: pile.whole() for key, pile in found.items()})
     return {key: torch.stack([features[key] for features in each], 1) for key in each[0]}
 
 
