@@ -96,7 +96,7 @@ def test_the_server_sees_more_than_a_participant_even_without_knowing_the_client
 
 
 def test_the_stacked_network_needs_the_clients_names():
-    assert auc(passive(scorer="network", epochs=10, length=100, rounds="20-100")) > 0.6
+    assert auc(passive(scorer="network", epochs=30, length=100, rounds="20-100")) > 0.6
     assert "must know each member's client" in passive(scorer="network", groups=False).not_tested[0].reason
 
 

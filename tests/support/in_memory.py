@@ -14,6 +14,7 @@ from attacks.network import Network
 from attacks.planning import choose_attacks
 from attacks.pool import RecordSet, select
 from attacks.references.learning import NetworkLearner
+from models_registry.data.records import hash_each
 from seepage.schemas.jobs import AttackChoice
 from seepage.schemas.policies import Policy
 
@@ -59,8 +60,7 @@ def as_network(module):
 
 
 def record_set(role, x, y, **more):
-    prints = np.array([hash(row.tobytes()) for row in x]).astype(np.uint64)
-    return RecordSet(role, role, prints, np.asarray(y), **more), x
+    return RecordSet(role, role, hash_each(row.tobytes() for row in x), np.asarray(y), **more), x
 
 
 def audit(versions, sets, attacks=(), policy=None, limit=50_000, seed=0, aids=None, **brief):
