@@ -4,13 +4,12 @@ import shutil
 from pathlib import Path, PurePosixPath
 
 from models_registry.extras import require
+from models_registry.plain_folders import COMPONENTS, SUFFIXES
 from seepage.errors import InputError, explaining, listing
 from seepage.packing import zip_files, zip_folder
 from store.settings import Settings
 from workers.guard import require_allowed
 
-# Only plain data is fetched: no code, and no pickled weights.
-HUB_FILES = (".json", ".safetensors", ".txt", ".model")
 MOST_OBJECTS = 1_000_000
 
 
@@ -21,13 +20,25 @@ def download_from_hub(pinned: str, scratch: Path, settings: Settings) -> Path:
     folder = scratch / "hub"
     with explaining(f"{pinned} cannot be fetched", "Check the name and commit. A private model needs HF_TOKEN."):
         files = hub.model_info(repository, revision=commit, files_metadata=True).siblings
-        wanted = [file for file in files if "/" not in file.rfilename and file.rfilename.endswith(HUB_FILES)]
+        names = {file.rfilename for file in files}
+        wanted = [file for file in files if _is_needed(PurePosixPath(file.rfilename), names)]
         _refuse_size(sum(file.size or 0 for file in wanted), settings)
         for file in wanted:
             hub.hf_hub_download(repository, file.rfilename, revision=commit, local_dir=folder)
     zip_folder(folder, scratch / "download")
     shutil.rmtree(folder)
     return scratch / "download"
+
+
+def _is_needed(path: PurePosixPath, names: set[str]) -> bool:
+    """Only plain data is fetched: no code, no pickled weights, and no second copy of any."""
+    if path.suffix not in SUFFIXES or str(path.parent) not in (".", *COMPONENTS):
+        return False
+    if path.suffix != ".safetensors" or "model_index.json" not in names:
+        return True
+    if path.parent.name:
+        return len(path.suffixes) == 1 or str(path.with_suffix("").with_suffix(".safetensors")) not in names
+    return "lora" in path.name or "unet/config.json" not in names
 
 
 def download_from_s3(uri: str, scratch: Path, settings: Settings) -> Path:

@@ -38,7 +38,7 @@ class Chart:
 def render_report(report: Report) -> str:
     decay = {
         name: _decay_chart(result.details["decay"])
-        for name, result in report.results.items()
+        for name, result in report.memberships.items()
         if "decay" in result.details
     }
     return _templates.get_template("report.html").render(
@@ -54,7 +54,7 @@ def render_report(report: Report) -> str:
 
 
 def _roc_chart(report: Report) -> Chart:
-    most = max((result.non_members for result in report.results.values()), default=10)
+    most = max((result.non_members for result in report.memberships.values()), default=10)
     decades = min(max(int(math.log10(most)), 2), 5)
 
     def place(rate: float) -> float:
@@ -70,7 +70,7 @@ def _roc_chart(report: Report) -> Chart:
         ]
 
     ticks = {f"{100 * 10**-power:g}%": place(10**-power) for power in range(decades + 1)}
-    return Chart({name: steps(result.roc) for name, result in report.results.items()}, ticks, ticks, diagonal=True)
+    return Chart({name: steps(result.roc) for name, result in report.memberships.items()}, ticks, ticks, diagonal=True)
 
 
 def _decay_chart(curves: dict[str, Sequence[float]]) -> Chart:
@@ -84,7 +84,7 @@ def _decay_chart(curves: dict[str, Sequence[float]]) -> Chart:
 
 def _most_exposed(report: Report) -> list[tuple[str, SliceFigures]]:
     """For each class, group and update, the attack with the highest lower bound on its AUC."""
-    pairs = [(name, part) for name, result in report.results.items() for part in result.breakdown]
+    pairs = [(name, part) for name, result in report.memberships.items() for part in result.breakdown]
     best: dict[tuple[str, str], tuple[str, SliceFigures]] = {}
     for name, part in sorted(pairs, key=lambda pair: -(pair[1].auc.low or 0)):
         best.setdefault((part.by, part.name), (name, part))

@@ -1,7 +1,7 @@
 """Run the planned attacks and the controls on chosen records, and judge the outcome."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -16,6 +16,7 @@ from attacks.grading.blind import blind_scores
 from attacks.grading.claims import audit_epsilon
 from attacks.grading.epsilon import Canaries
 from attacks.grading.evaluate import estimate
+from attacks.grading.extraction import Extracted
 from attacks.grading.figures import figures_of
 from attacks.grading.fit import Answers, check_fit
 from attacks.grading.leaks import Graded, best_blind, is_shifted
@@ -26,6 +27,7 @@ from attacks.grading.verdict import judge
 from attacks.planning import graded_role
 from attacks.pool import Selection
 from seepage.errors import SeepageError
+from seepage.schemas.base import Access
 from seepage.schemas.jobs import UPDATE_ROLES, AttackChoice, Omission, SetRole
 from seepage.schemas.policies import Policy
 from seepage.schemas.reports import (
@@ -37,6 +39,11 @@ from seepage.schemas.reports import (
     Reason,
     Summary,
 )
+
+FAMILIES: dict[Literal["outputs", "weights"], tuple[Access, Access]] = {
+    "outputs": ("labels", "scores"),
+    "weights": ("weights", "training"),
+}
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,9 @@ class Brief:
     not_tested: Sequence[Omission] = ()
     by_default: bool = False
     """Whether the job named no attack, so that one that proves impossible is only left out."""
+    classifies: bool = True
+    extracted: Sequence[Extracted] = ()
+    """What the extraction attacks found. They run apart, and are judged here."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +98,7 @@ def run_audit(
     selection: Selection, signals: Signals, brief: Brief, on_stage: Callable[[str], None] = lambda stage: None
 ) -> Outcome:
     policy = brief.policy or Policy()
-    attacks = [planned(choice) for choice in brief.attacks]
+    attacks = [(attack, options) for attack, options in map(planned, brief.attacks) if not attack.extracts]
     roles = {attack.name: graded_role(attack, [part.role for part in selection.sets]) for attack, _ in attacks}
     on_stage("controls")
     comparisons = {role: _compare(selection, signals, brief, role) for role in dict.fromkeys(roles.values())}
@@ -111,7 +121,7 @@ def run_audit(
         except SeepageError:
             raise
         except Exception as error:  # One broken attack must not hide what the others find.
-            not_tested.append(Omission(name=attack.name, reason=_why_broken(attack, error)))
+            not_tested.append(Omission(name=attack.name, reason=why_broken(attack, error)))
             if not (brief.by_default and isinstance(error, UnavailableError)):
                 objections.append(Reason(code="attack-broke", message=not_tested[-1].reason, attack=attack.name))
             continue
@@ -134,22 +144,30 @@ def run_audit(
         if placed is not None:
             assigned = np.full(len(selection.pool), -1)
             assigned[evidence.positions] = placed + 1
-        if not counts_under(policy, attack.access):
-            reason = f"It ran, but needs more access than the policy's '{policy.access}', so it does not count."
-            not_tested.append(Omission(name=attack.name, reason=reason))
 
-    judgement = judge(graded, objections, policy)
-    findings = Findings(
+    controls = Controls(blind=blind, fit=fit, left_out=selection.left_out, references=likeness)
+    known = replace(brief, objections=objections, not_tested=not_tested)
+    return Outcome(conclude(known, graded, results, controls), columns, assigned)
+
+
+def conclude(
+    brief: Brief, graded: Sequence[Graded], results: Mapping[str, MembershipResult], controls: Controls
+) -> Findings:
+    policy = brief.policy or Policy()
+    judgement = judge(graded, brief.objections, policy, brief.extracted)
+    reason = f"It ran, but needs more access than the policy's '{policy.access}', so it does not count."
+    ran = [entry.attack for entry in graded] + [entry.attack for entry in brief.extracted]
+    uncounted = [Omission(name=attack.name, reason=reason) for attack in ran if not counts_under(policy, attack.access)]
+    return Findings(
         verdict=judgement.verdict,
         reasons=judgement.reasons,
         waived=judgement.waived,
-        summaries=_summaries(graded, objections, policy),
-        results=results,
-        controls=Controls(blind=blind, fit=fit, left_out=selection.left_out, references=likeness),
-        not_tested=not_tested,
+        summaries=_summaries(graded, brief, policy),
+        results={**results, **{entry.attack.name: entry.result for entry in brief.extracted}},
+        controls=controls,
+        not_tested=[*brief.not_tested, *uncounted],
         epsilon=audit_epsilon(graded, policy),
     )
-    return Outcome(findings, columns, assigned)
 
 
 def _in_role(selection: Selection, role: SetRole) -> Mask:
@@ -168,13 +186,13 @@ def _compare(selection: Selection, signals: Signals, brief: Brief, role: SetRole
 
 
 def _score(attack: Attack, options: Options, evidence: Evidence) -> Scores:
-    scores = attack.score(evidence, options)
+    scores = attack.run(evidence, options)
     if not np.isfinite(scores.values).all():
         raise ArithmeticError("some scores are not finite")
     return scores
 
 
-def _why_broken(attack: Attack, error: Exception) -> str:
+def why_broken(attack: Attack, error: Exception) -> str:
     if isinstance(error, UnavailableError):
         return f"{attack.name} could not run. {error}"
     if isinstance(error, AttackFailedError):
@@ -202,7 +220,7 @@ def _blind_controls(comparisons: dict[SetRole, _Comparison]) -> tuple[list[Blind
 
 def _fit_controls(selection: Selection, signals: Signals, brief: Brief) -> tuple[list[FitControl], list[Reason]]:
     pool, latest = selection.pool, len(brief.versions) - 1
-    if pool.label.min() < 0:
+    if pool.label.min() < 0 or not brief.classifies:
         return [], []
 
     def answers(version: int, among: Mask) -> Answers:
@@ -218,19 +236,18 @@ def _fit_controls(selection: Selection, signals: Signals, brief: Brief) -> tuple
     return [control for control, _ in checks], [reason for _, reasons in checks for reason in reasons]
 
 
-def _summaries(
-    graded: Sequence[Graded], objections: Sequence[Reason], policy: Policy
-) -> dict[Literal["outputs", "weights"], Summary]:
-    families: dict[Literal["outputs", "weights"], list[Graded]] = {}
-    for entry in graded:
-        families.setdefault("outputs" if entry.attack.access in ("labels", "scores") else "weights", []).append(entry)
-    alone = policy.model_copy(update={"access": None, "required_attacks": []})
-    return {
-        family: Summary(
-            verdict=judge(entries, objections, alone).verdict,
-            strongest_attack=max(
-                entries, key=lambda entry: (entry.rocs[0].tpr_at(0.01).low, entry.rocs[0].auc().value)
-            ).attack.name,
-        )
-        for family, entries in families.items()
-    }
+def _summaries(graded: Sequence[Graded], brief: Brief, policy: Policy) -> dict[Literal["outputs", "weights"], Summary]:
+    summaries = {}
+    for family, accesses in FAMILIES.items():
+        scored = [entry for entry in graded if entry.attack.access in accesses]
+        drawn = [entry for entry in brief.extracted if entry.attack.access in accesses]
+        if scored:
+            best = max(scored, key=lambda entry: (entry.rocs[0].tpr_at(0.01).low, entry.rocs[0].auc().value)).attack
+        elif drawn:
+            best = max(drawn, key=lambda entry: entry.result.extracted).attack
+        else:
+            continue
+        alone = policy.model_copy(update={"access": accesses[-1], "required_attacks": []})
+        verdict = judge(scored, brief.objections, alone, drawn).verdict
+        summaries[family] = Summary(verdict=verdict, strongest_attack=best.name)
+    return summaries

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from functools import cache
-from typing import Any, Literal, Self, TypeVar, get_type_hints
+from typing import Any, Literal, Self, TypeVar
 
 from attacks import methods
 from attacks.arrays import Floats, Mask
 from attacks.discovery import import_all
-from attacks.evidence import Evidence
 from attacks.grading.roc import CROSS_FIT_INFLATION
 from seepage.errors import InputError
 from seepage.schemas.base import Access, Request
@@ -26,6 +25,8 @@ Need = Literal[
     "rounds",
     "uploads",
     "federation",
+    "denoiser",
+    "both-sets",
 ]
 LACKING: dict[Need, str] = {
     "true-labels": "It needs the true label of every record. Add `y` to each .npz, or name the label column.",
@@ -41,6 +42,8 @@ LACKING: dict[Need, str] = {
     "rounds": "It needs a recorded federated run as the model.",
     "uploads": "It needs the clients' uploads, and the run has only aggregates.",
     "federation": "It needs `members`, and a `recipe` with a `federation`, for a torch or Hugging Face model.",
+    "denoiser": "It is for diffusion models, and the model is a classifier.",
+    "both-sets": "It needs `members` and `non_members`.",
 }
 
 
@@ -59,6 +62,8 @@ class Situation:
     """The share of the training set that is audited."""
     rounds: Sequence[int] = ()
     """Those of a recorded federated run."""
+    takes_prompts: bool = False
+    latent: bool = False
     named_references: int = 0
     usual_references: int = 16
     usual_queries: int = 1
@@ -147,7 +152,16 @@ class Attack:
     on_request: str | None
     """Why a default audit leaves it out, if it does."""
     options: type[Options]
-    score: Callable[[Evidence, Any], Scores]
+    run: Callable[..., Any]
+    """`(Evidence, options) -> Scores`, or for an extraction, `(Drawing, options) -> samples`."""
+
+    @property
+    def for_diffusion(self) -> bool:
+        return "denoiser" in self.needs
+
+    @property
+    def extracts(self) -> bool:
+        return self.for_diffusion and "both-sets" not in self.needs
 
     @property
     def inflation(self) -> int:
@@ -156,7 +170,7 @@ class Attack:
     def describe(self) -> AttackInfo:
         return AttackInfo(
             name=self.name,
-            summary=(self.score.__doc__ or "").partition("\n")[0],
+            summary=(self.run.__doc__ or "").partition("\n")[0],
             paper=self.paper,
             access=self.access,
             needs=sorted(self.needs),
@@ -166,7 +180,7 @@ class Attack:
 
 
 _declared: dict[str, Attack] = {}
-Method = TypeVar("Method", bound=Callable[[Evidence, Any], Scores])
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def attack(
@@ -179,14 +193,14 @@ def attack(
     cross_fitted: bool = False,
     on_request: str | None = None,
 ) -> Callable[[Method], Method]:
-    """Declare `score(evidence, options)` as an attack. The annotation of `options` gives its schema."""
+    """Declare a function as an attack. The annotation of its `options` gives the schema."""
 
-    def declare(score: Method) -> Method:
-        options = get_type_hints(score)["options"]
+    def declare(run: Method) -> Method:
+        options = run.__annotations__["options"]
         _declared[name] = Attack(
-            name, paper, access, frozenset(needs), calibrated, cross_fitted, on_request, options, score
+            name, paper, access, frozenset(needs), calibrated, cross_fitted, on_request, options, run
         )
-        return score
+        return run
 
     return declare
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from attacks.catalogue import Options
     from attacks.corpus import Corpus
+    from attacks.diffusion.errors import Error
     from attacks.federated.rounds import Run
     from attacks.network import Network
     from attacks.references.learning import NetworkLearner
@@ -75,6 +76,9 @@ class Signals(Protocol):
         """As many, with as many views, as any planned attack demands."""
 
     def rehearsal(self) -> Rehearsal: ...
+
+    def denoising(self, error: "Error", positions: Ints) -> Floats:
+        """(models, records): an error of the audited diffusion model, and then of its base if it has one."""
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ def choose_attacks(
     skipped = [
         Omission(name=name, reason=_why_not_usual(attack, situation) or "The job did not ask for it.")
         for name, attack in catalogue().items()
-        if name not in chosen
+        if name not in chosen and attack.for_diffusion == ("denoiser" in situation.has)
     ]
     return list(chosen.values()), skipped
 
@@ -76,7 +76,8 @@ def foreseen_objections(chosen: Sequence[AttackChoice], sizes: dict[SetRole, flo
     counted = [attack for attack in counted if counts_under(policy, attack.access)]
     found = list(unmet_requirements(counted, policy))
     # Of the attacks on one set, a cross-fitted one has the widest intervals.
-    widest = {graded_role(attack, list(sizes)): attack for attack in sorted(counted, key=lambda a: a.cross_fitted)}
+    graded = sorted((attack for attack in counted if not attack.extracts), key=lambda attack: attack.cross_fitted)
+    widest = {graded_role(attack, list(sizes)): attack for attack in graded}
     for role, attack in widest.items():
         roc = Roc.chance(Sizes(sizes[role], sizes["non_member"]), attack.inflation)
         found += doubts({attack.name: roc}, policy.limits, f"on so few {role} records and non-members")
@@ -84,6 +85,8 @@ def foreseen_objections(chosen: Sequence[AttackChoice], sizes: dict[SetRole, flo
 
 
 def _obstacle(attack: Attack, situation: Situation) -> str | None:
+    if attack.for_diffusion != ("denoiser" in situation.has):
+        return LACKING["denoiser"] if attack.for_diffusion else "It is for classifiers, not diffusion models."
     # Access to training is something that a job gives, and the attack's needs say how.
     needed: Access = "weights" if attack.access == "training" else attack.access
     if not within_access(needed, situation.access):

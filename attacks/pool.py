@@ -26,6 +26,7 @@ class Draw(IntEnum):
     REFERENCE = 5
     VALIDATION = 6
     CLIENT = 7
+    CONTROL = 8
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,26 @@ def plan_feed(inputs: Inputs, preprocessing: Preprocessing | None, data: Dataset
     raise InputError(f"The model takes input of kind '{inputs.kind}', and this dataset is of kind '{data.kind}'.")
 
 
+def plan_pictures(inputs: Inputs, declared: Preprocessing | None, data: DatasetInfo, first: DatasetInfo) -> Feed:
+    """For a diffusion model. Files are cut to its size and scaled to [-1, 1], as diffusers' training scripts do."""
+    channels, height, width = filter(None, inputs.shape)
+    if data.kind == "table":
+        raise InputError("The model draws images, and this dataset is a table. Upload images, or an .npz of them.")
+    if data.kind == "array" == first.kind:
+        picture = picture_in(data.shape or ())
+        if picture is None or replace(picture, channels_last=False) != Picture(channels, height, width):
+            raise InputError(f"`x` has shape {_spell(data.shape or ())}, but the model draws {_spell(inputs.shape)}.")
+        return Feed(shape=tuple(data.shape or ()), picture=picture)
+    steps = declared or Preprocessing()
+    if not (steps.resize or steps.crop):
+        steps = steps.model_copy(
+            update={"resize": height if height == width else (height, width), "crop": (height, width)}
+        )
+    if (steps.mean, steps.std, steps.scale) == ([0], [1], None):
+        steps = steps.model_copy(update={"mean": [0.5], "std": [0.5]})
+    return plan_feed(inputs, steps, data, first)
+
+
 def picture_in(shape: Sequence[int]) -> Picture | None:
     if len(shape) == 2 and min(shape) >= LEAST_PICTURE_SIDE:
         return Picture(1, shape[0], shape[1])

@@ -87,7 +87,7 @@ def load_target(path: Path, loading: Loading) -> Target:
     if found is None:
         raise InputError(
             "The file is not a model in any format that Seepage reads. Upload a torch .pt2, ONNX, skops, XGBoost, "
-            "LightGBM or safetensors file, a Hugging Face or MLflow folder, or a table of saved predictions."
+            "LightGBM or safetensors file, a Hugging Face, diffusers or MLflow folder, or a table of saved predictions."
         )
     with explaining(f"The {found.name} model cannot be read", "Save it again and upload the whole file."):
         return found.load(upload.path, loading)

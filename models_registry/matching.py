@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from attacks.catalogue import Need, Situation
 from models_registry.classes import Classes, match_classes
-from models_registry.feed import Feed, plan_feed
+from models_registry.feed import Feed, plan_feed, plan_pictures
 from seepage.errors import Fault, InputError
 from seepage.schemas.datasets import Dataset
 from seepage.schemas.models import ModelVersion
@@ -13,7 +13,7 @@ from seepage.schemas.reports import Reason
 
 # The share of an endpoint's query budget that is kept for checking that its model has not changed.
 CANARY_SHARE = 0.1
-NETWORK_FORMATS = {"pt2", "huggingface", "safetensors", "federated-run"}
+NETWORK_FORMATS = {"pt2", "huggingface", "safetensors", "federated-run", "diffusers"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Match:
 
 def match(versions: Sequence[ModelVersion], datasets: Sequence[tuple[str, Dataset]]) -> Match:
     """`versions` go oldest first. Each dataset comes with the request's field that named it."""
+    if versions[-1].info.diffusion:
+        return _match_diffusion(versions[-1], datasets)
     first = datasets[0][1]
     labelled = all(dataset.info.labels for _, dataset in datasets)
     feeds, classes, faults = [], [], []
@@ -65,6 +67,31 @@ def match(versions: Sequence[ModelVersion], datasets: Sequence[tuple[str, Datase
     return Match(feeds, classes, situation, list(_objections(versions, feeds, situation)))
 
 
+def _match_diffusion(version: ModelVersion, datasets: Sequence[tuple[str, Dataset]]) -> Match:
+    info, objections = version.info, []
+    assert info.diffusion is not None
+    feeds, classes = fit_version(version, datasets, "model")
+    remedy = "has no labels, and the model takes a class. Put the images in class folders, or add `y`."
+    faults = [Fault(field, f"'{data.name}' {remedy}") for field, data in datasets if not data.info.labels]
+    if faults and info.diffusion.conditioning == "class":
+        raise InputError(*faults)
+    size = list(filter(None, info.inputs.shape[1:]))
+    resized = any(data.info.kind == "images" and (data.info.shape or [])[1:] != size for _, data in datasets)
+    if resized and version.spec.preprocessing is None:
+        message = f"{version.ref} declares no preprocessing, so images were resized and cropped at the centre."
+        remedy = "Declare `preprocessing` as it was in training. `{}` confirms the default."
+        objections.append(Reason(code="preprocessing", message=message, remedy=remedy))
+    has: set[Need] = {"denoiser", "features", "both-sets"} if len(datasets) == 2 else {"denoiser"}
+    situation = Situation(
+        access="weights",
+        has=frozenset(has),
+        image_size=(size[0], size[1]),
+        takes_prompts=info.diffusion.conditioning == "text",
+        latent=info.diffusion.latent,
+    )
+    return Match([feeds], [classes], situation, objections)
+
+
 def fit_version(
     version: ModelVersion, datasets: Sequence[tuple[str, Dataset]], named_by: str
 ) -> tuple[dict[str, Feed], Classes]:
@@ -87,7 +114,7 @@ def fit_version(
 
 
 def has_weights(version: ModelVersion) -> bool:
-    return version.info.format in NETWORK_FORMATS and version.info.output != "labels"
+    return version.info.format in NETWORK_FORMATS and version.info.output in ("logits", "probabilities")
 
 
 def feed_for(version: ModelVersion, dataset: Dataset, first: Dataset) -> Feed:
@@ -99,7 +126,9 @@ def feed_for(version: ModelVersion, dataset: Dataset, first: Dataset) -> Feed:
         )
     if info.format == "predictions" and "id" not in dataset.info.roles:
         raise InputError("Saved predictions are found by id. Give the dataset an `id` column or array.")
-    return plan_feed(info.inputs, version.spec.preprocessing, dataset.info, first.info)
+    return (plan_pictures if info.diffusion else plan_feed)(
+        info.inputs, version.spec.preprocessing, dataset.info, first.info
+    )
 
 
 def _objections(

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -71,6 +72,11 @@ class Target(ABC):
 
     def with_weights(self, weights: Mapping[str, Any]) -> "Target":
         raise InputError("That architecture cannot take other weights. Name a .pt2 or Hugging Face model.")
+
+    def with_weights_file(self, path: Path) -> "Target":
+        from safetensors.torch import load_file
+
+        return self.with_weights(load_file(path))
 
     def network(self, output: OutputKind) -> "Network":
         """The model as a differentiable function of `encode`'s arrays."""

@@ -20,7 +20,7 @@ from store.policies import find_policy
 from store.tables import ArtifactRow, DatasetRow, JobInputRow, JobRow, JournalRow, ShardRow, VersionRow, now
 
 ACTIVE = ("queued", "running")
-RECORDS = "records"
+RECORDS, EXTRACTED = "records", "extracted"
 Found = TypeVar("Found")
 
 
@@ -45,6 +45,7 @@ class JobInputs:
     base: VersionRow | None
     references: list[tuple[VersionRow, DatasetRow]]
     """Each with what it was trained on."""
+    embedding: VersionRow | None
 
 
 def resolve(session: Session, project_id: int, request: JobRequest) -> JobInputs:
@@ -62,10 +63,11 @@ def resolve(session: Session, project_id: int, request: JobRequest) -> JobInputs
     versions.append(find(find_version, "model", request.model))
     names: list[tuple[str, SetRole | None, str]] = [("members", "member", request.members)] if request.members else []
     names += [(f"updates.{index}.{update.change[0]}", *update.change) for index, update in updates]
-    names.append(("non_members", "non_member", request.non_members))
+    names += [("non_members", "non_member", request.non_members)] if request.non_members else []
     names += [("snapshot.datasets", None, name) for name in (request.snapshot.datasets if request.snapshot else ())]
     sets = [NamedSet(field, role, find(find_dataset, field, name)) for field, role, name in names]
     base = find(find_version, "base", request.base) if request.base else None
+    embedding = find(find_version, "embedding", request.embedding) if request.embedding else None
     references = [
         (
             find(find_version, f"references.{index}.model", reference.model),
@@ -81,10 +83,11 @@ def resolve(session: Session, project_id: int, request: JobRequest) -> JobInputs
         "model": versions[-1].ref,
         "updates": [update.model_copy(update={"previous": versions[index].ref}) for index, update in updates],
         "base": base and base.ref,
+        "embedding": embedding and embedding.ref,
         "references": [Reference(model=version.ref, members=members.name) for version, members in references],
         "policy": policy,
     }
-    return JobInputs(request.model_copy(update=exact), policy, versions, sets, base, references)
+    return JobInputs(request.model_copy(update=exact), policy, versions, sets, base, references, embedding)
 
 
 def _digest(request: JobRequest) -> str:
@@ -124,7 +127,8 @@ def create_job(
     )
     session.add(row)
     session.flush()
-    versions = [*inputs.versions, *filter(None, [inputs.base]), *(version for version, _ in inputs.references)]
+    aids = [inputs.base, inputs.embedding, *(version for version, _ in inputs.references)]
+    versions = [*inputs.versions, *filter(None, aids)]
     datasets = [*(named.row for named in inputs.sets), *(members for _, members in inputs.references)]
     session.add_all(JobInputRow(job_id=row.id, version_id=version.id) for version in versions)
     session.add_all(JobInputRow(job_id=row.id, dataset_id=dataset.id) for dataset in datasets)
@@ -156,8 +160,10 @@ def find_finished(session: Session, project_id: int, public_id: str) -> JobRow:
     return row
 
 
-def records_blob(session: Session, row: JobRow) -> str:
-    return session.get_one(ArtifactRow, (row.id, RECORDS)).sha256
+def artifact_blob(session: Session, row: JobRow, name: str) -> str:
+    if (artifact := session.get(ArtifactRow, (row.id, name))) is None:
+        raise NotFoundError("The job extracted no image.")
+    return artifact.sha256
 
 
 def end_job(session: Session, actor: Actor, row: JobRow, status: JobStatus, **details: Any) -> None:

@@ -1,5 +1,6 @@
 """The database owns job state, so a lost or repeated message, or a worker that wakes late, harms nothing."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -11,7 +12,7 @@ from seepage.schemas.reports import Report
 from store.blobs import Blobs, Staged
 from store.database import lock_project
 from store.events import Actor, record
-from store.jobs import RECORDS, end_job
+from store.jobs import end_job
 from store.settings import Settings
 from store.tables import ArtifactRow, JobRow, JournalRow, ShardRow, now
 
@@ -87,8 +88,9 @@ def read_journal(session: Session, lease: Lease) -> list[str]:
     )
 
 
-def succeed(session: Session, blobs: Blobs, lease: Lease, report: Report, records: Staged) -> None:
-    publish(session, blobs, lease, RECORDS, records)
+def succeed(session: Session, blobs: Blobs, lease: Lease, report: Report, files: Mapping[str, Staged]) -> None:
+    for name, staged in files.items():
+        publish(session, blobs, lease, name, staged)
     row = lease.hold(session)
     row.result, row.verdict, row.error = report.model_dump(mode="json"), report.verdict, None
     row.progress = Progress(stage="done", fraction=1).model_dump()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Literal
 
-from sqlalchemy import select, update
+from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
 from store.leases import Lease
@@ -13,9 +13,15 @@ from store.tables import JobRow, ShardRow, now
 
 
 def offer(session: Session, lease: Lease, names: Sequence[str], queue: str) -> None:
+    """These replace whatever the job offered before."""
     lease.hold(session)
-    known = set(session.scalars(select(ShardRow.name).where(ShardRow.job_id == lease.job_id)))
+    known = set(offered(session, lease))
+    session.execute(delete(ShardRow).where(ShardRow.job_id == lease.job_id, ShardRow.name.in_(known - set(names))))
     session.add_all(ShardRow(job_id=lease.job_id, name=name, queue=queue) for name in set(names) - known)
+
+
+def offered(session: Session, lease: Lease) -> list[str]:
+    return list(session.scalars(select(ShardRow.name).where(ShardRow.job_id == lease.job_id)))
 
 
 def claim(

@@ -9,9 +9,10 @@ from seepage.schemas.models import ModelSpec
 from store import leases
 from store.blobs import Staged
 from store.database import lock_project
+from store.jobs import EXTRACTED, RECORDS
 from store.leases import Lease, LeaseLostError
 from store.models import add_version
-from workers.runner.protocol import RECORDS_FILE, SNAPSHOT_FILE, Audited, trace_of
+from workers.runner.protocol import EXTRACTED_FILE, RECORDS_FILE, SNAPSHOT_FILE, Audited, trace_of
 from workers.supervision import Finished, HandBackError, Post, Supervision
 
 log = structlog.get_logger()
@@ -48,7 +49,9 @@ class Attempt:
     def _finish(self, finished: Finished) -> None:
         request, audited, folder = finished.task.request, Audited.model_validate(finished.result), finished.folder
         blobs, lease = self._store.blobs, self._lease
-        records = Staged.of(folder / RECORDS_FILE)
+        files = {RECORDS: Staged.of(folder / RECORDS_FILE)}
+        if (folder / EXTRACTED_FILE).exists():
+            files[EXTRACTED] = Staged.of(folder / EXTRACTED_FILE)
         snapshot = Staged.of(folder / SNAPSHOT_FILE) if request.snapshot else None
         with self._store.write() as session:
             if request.snapshot and audited.snapshot:
@@ -65,4 +68,4 @@ class Attempt:
                     snapshot_job_id=lease.job_id,
                 )
                 audited.report.snapshot = version.ref
-            leases.succeed(session, blobs, lease, audited.report, records)
+            leases.succeed(session, blobs, lease, audited.report, files)

@@ -24,6 +24,7 @@ NamedDatasets = Sequence[tuple[str, Dataset]]
 class Aids:
     base: ModelVersion | None
     references: Sequence[tuple[ModelVersion, Dataset]]
+    embedding: ModelVersion | None
 
 
 def continues_oldest(request: JobRequest, versions: Sequence[ModelVersion]) -> bool:

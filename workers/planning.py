@@ -15,6 +15,7 @@ from seepage.schemas.jobs import UPDATE_ROLES, AttackChoice, JobRequest, Omissio
 from seepage.schemas.models import ModelVersion
 from seepage.schemas.policies import Policy
 from seepage.schemas.recipes import NetworkRecipe
+from seepage.schemas.reports import Reason
 from workers.offers import Aids, with_references
 
 DEFAULT_RECORDS = 50_000
@@ -36,6 +37,11 @@ class PlannedData:
             return info.records
         counts = np.array(list((info.labels or {"": info.records}).values()))
         return limit + int((rare_quota(counts, limit) - counts * limit / info.records).clip(min=0).sum())
+
+    def planned(self, limit: int) -> PlannedSet:
+        return PlannedSet(
+            role=self.role, dataset=self.dataset.name, records=self.dataset.info.records, sampled=self.sampled(limit)
+        )
 
     def independent(self, limit: int) -> int:
         info = self.dataset.info
@@ -65,7 +71,8 @@ def wants_gpu(versions: Sequence[ModelVersion]) -> bool:
 def make_plan(
     request: JobRequest, policy: Policy, versions: Sequence[ModelVersion], sets: Sequence[PlannedData], aids: Aids
 ) -> Plan:
-    _refuse_repeats(request, versions, sets)
+    _refuse_misfits(request, versions)
+    refuse_repeats(request, versions, sets)
     datasets = [(data.field, data.dataset) for data in sets]
     matched = match(versions, datasets)
     limit = request.max_records or min(DEFAULT_RECORDS, max(DEFAULT_VALUES // len(matched.classes[-1].names), 5000))
@@ -95,23 +102,11 @@ def make_plan(
     for data in sets:
         if data.role is not None:
             sizes[data.role] = sizes.get(data.role, 0) + data.independent(limit)
-    objections = [*matched.objections, *foreseen_objections(attacks, sizes, policy)]
-    obstacles = [
-        f"{reason.message} {reason.remedy}".strip() for reason in objections if reason.code not in policy.waivers
-    ]
+    obstacles = obstacles_among([*matched.objections, *foreseen_objections(attacks, sizes, policy)], policy)
     return Plan(
         attacks=attacks,
         skipped=skipped,
-        sets=[
-            PlannedSet(
-                role=data.role,
-                dataset=data.dataset.name,
-                records=data.dataset.info.records,
-                sampled=data.sampled(limit),
-            )
-            for data in sets
-            if data.role is not None
-        ],
+        sets=[data.planned(limit) for data in sets if data.role is not None],
         max_records=limit,
         queries=sum(total for _, total in queries),
         estimated_seconds=round(seconds, 1),
@@ -127,12 +122,33 @@ def make_plan(
     )
 
 
-def _refuse_repeats(request: JobRequest, versions: Sequence[ModelVersion], sets: Sequence[PlannedData]) -> None:
-    outside = next(data.dataset for data in sets if data.role == "non_member")
+def obstacles_among(objections: Sequence[Reason], policy: Policy) -> list[str]:
+    return [f"{reason.message} {reason.remedy}".strip() for reason in objections if reason.code not in policy.waivers]
+
+
+def _refuse_misfits(request: JobRequest, versions: Sequence[ModelVersion]) -> None:
+    faults = [
+        Fault("model", f"{version.ref} gives {version.info.output}, so it cannot be audited as a classifier.")
+        for version in versions
+        if version.info.output in ("images", "embeddings")
+    ]
+    if request.members is None and not request.updates:
+        faults.append(Fault("members", "There are no training records to look for. Give `members`, `updates` or both."))
+    if request.non_members is None:
+        faults.append(Fault("non_members", "It is required: records from the same source that the model never saw."))
+    faults += [
+        Fault(name, "It is for diffusion models.") for name in ("prompts", "embedding") if getattr(request, name)
+    ]
+    if faults:
+        raise InputError(*faults)
+
+
+def refuse_repeats(request: JobRequest, versions: Sequence[ModelVersion], sets: Sequence[PlannedData]) -> None:
+    outside = {data.dataset.sha256 for data in sets if data.role == "non_member"}
     faults = [
         Fault(data.field, "It is the same file as the non-members. Use non-members that the model never saw.")
         for data in sets
-        if data.role in ("member", *UPDATE_ROLES) and data.dataset.sha256 == outside.sha256
+        if data.role in ("member", *UPDATE_ROLES) and data.dataset.sha256 in outside
     ]
     identities = [(version.sha256, version.spec.endpoint and version.spec.endpoint.url) for version in versions]
     faults += [

@@ -7,6 +7,7 @@ from store.datasets import show_dataset
 from store.jobs import JobInputs
 from store.models import show_version
 from store.tables import DatasetRow, JobRow, VersionRow
+from workers.diffusion_planning import plan_diffusion
 from workers.offers import Aids
 from workers.planning import PlannedData, make_plan
 from workers.runner.protocol import (
@@ -39,11 +40,14 @@ def plan_job(inputs: JobInputs) -> Plan:
     aids = Aids(
         show_version(inputs.base) if inputs.base else None,
         [(show_version(version), show_dataset(members)) for version, members in inputs.references],
+        show_version(inputs.embedding) if inputs.embedding else None,
     )
-    return make_plan(inputs.request, inputs.policy, [show_version(row) for row in inputs.versions], sets, aids)
+    versions = [show_version(row) for row in inputs.versions]
+    plan = plan_diffusion if versions[-1].info.diffusion else make_plan
+    return plan(inputs.request, inputs.policy, versions, sets, aids)
 
 
-def audit_task(store: Store, job: JobRow, inputs: JobInputs, *, device: str, helping: bool) -> Audit:
+def audit_task(store: Store, job: JobRow, inputs: JobInputs, *, device: str, wanted: list[str] | None) -> Audit:
     def model(row: VersionRow) -> AuditedModel:
         return AuditedModel(version=show_version(row), source=model_source(store, row))
 
@@ -60,5 +64,6 @@ def audit_task(store: Store, job: JobRow, inputs: JobInputs, *, device: str, hel
             AuditedReference(members=data_source(store, members), **dict(model(version)))
             for version, members in inputs.references
         ],
-        helping=helping,
+        embedding=model(inputs.embedding) if inputs.embedding else None,
+        wanted=wanted,
     )

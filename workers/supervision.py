@@ -111,7 +111,8 @@ class Supervision:
             row = self._lease.hold(session)
             inputs = resolve(session, row.project_id, JobRequest.model_validate(row.request))
             (folder / JOURNAL_FILE).write_text("\n".join(leases.read_journal(session, self._lease)))
-            return audit_task(self._store, row, inputs, device=self._post.device, helping=self._helping)
+            wanted = shards.offered(session, self._lease) if self._helping else None
+            return audit_task(self._store, row, inputs, device=self._post.device, wanted=wanted)
 
     def _supervise(self, run: Run, folder: Path, keeper: Executor) -> Any:
         while True:

@@ -1,5 +1,6 @@
 import asyncio
 import time
+from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
@@ -15,6 +16,7 @@ from seepage.schemas.base import Page, Verdict
 from seepage.schemas.jobs import Job, JobRequest, JobStatus, Plan
 from seepage.schemas.reports import Report
 from store import jobs
+from store.keys import Caller
 from store.tables import JobRow
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
@@ -104,8 +106,17 @@ def get_report(caller: Reader, service: Running, id: PathName) -> HTMLResponse:
 @router.get("/{id}/records", response_class=FileResponse, responses={200: {"content": {"text/csv": {}}}})
 def get_records(caller: Reader, service: Running, id: PathName) -> FileResponse:
     """`records.csv`: each record's score under each attack."""
+    return FileResponse(_artifact(caller, service, id, jobs.RECORDS), media_type="text/csv", filename="records.csv")
+
+
+@router.get("/{id}/extracted", response_class=FileResponse, responses={200: {"content": {"application/zip": {}}}})
+def get_extracted(caller: Submitter, service: Running, id: PathName) -> FileResponse:
+    """`extracted.zip`: each extracted image beside its source. They are training data, so `read` is not enough."""
+    path = _artifact(caller, service, id, jobs.EXTRACTED)
+    return FileResponse(path, media_type="application/zip", filename="extracted.zip")
+
+
+def _artifact(caller: Caller, service: Running, id: str, name: str) -> Path:
     with service.store.read() as session:
-        sha256 = jobs.records_blob(session, jobs.find_finished(session, caller.project_id, id))
-    return FileResponse(
-        service.store.blobs.path(caller.project_id, sha256), media_type="text/csv", filename="records.csv"
-    )
+        sha256 = jobs.artifact_blob(session, jobs.find_finished(session, caller.project_id, id), name)
+    return service.store.blobs.path(caller.project_id, sha256)

@@ -25,7 +25,14 @@ def unmet_requirements(counted: Sequence[Attack], policy: Policy) -> Iterator[Re
     if not counted:
         remedy = "Run an attack within the access that the policy names."
         yield Reason(code="required", message="No attack counts under the policy.", remedy=remedy)
-    if not any(attack.calibrated for attack in counted):
+    if any(attack.for_diffusion for attack in counted):
+        kinds = {attack.extracts for attack in counted}
+        if True not in kinds:
+            yield Reason(code="required", message="No extraction attack ran.", remedy="Run `settle`.")
+        if False not in kinds and counts_under(policy, "weights"):
+            remedy = "Run `pia`. It needs `members` and `non_members`."
+            yield Reason(code="required", message="No membership attack ran.", remedy=remedy)
+    elif not any(attack.calibrated for attack in counted):
         yield Reason(
             code="calibrated-attack",
             message="No calibrated attack ran, and the others miss most leaks at low false-positive rates.",

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from attacks.grading.assurance import counts_under, doubts, unmet_requirements
 from attacks.grading.claims import refute_epsilon
+from attacks.grading.extraction import Extracted, judge_extraction
 from attacks.grading.leaks import Graded, find_leaks
 from attacks.grading.roc import Roc
 from attacks.grading.slices import Slice
@@ -26,15 +27,19 @@ class Judgement:
     waived: list[Reason]
 
 
-def judge(graded: Sequence[Graded], objections: Sequence[Reason], policy: Policy) -> Judgement:
+def judge(
+    graded: Sequence[Graded], objections: Sequence[Reason], policy: Policy, extracted: Sequence[Extracted] = ()
+) -> Judgement:
     """Apply a policy to the attacks that ran. `objections` come from the controls and from broken attacks."""
     counted = [entry for entry in graded if counts_under(policy, entry.attack.access)]
-    excesses = [*refute_epsilon(counted, policy), *find_leaks(counted, policy.limits)]
+    drawn = [entry for entry in extracted if counts_under(policy, entry.attack.access)]
+    excesses = [*judge_extraction(drawn, policy), *refute_epsilon(counted, policy), *find_leaks(counted, policy.limits)]
     if leaks := [reason for reason in excesses if reason.code in ("leak", "epsilon")]:
         return Judgement("fail", [*leaks[:MOST_REASONS], *objections], [])
 
     waivers: dict[str, str] = {str(code): why for code, why in policy.waivers.items()}
-    against = [*objections, *excesses, *_missing(counted, policy), *_unproven(counted, policy)]
+    unmet = unmet_requirements([entry.attack for entry in counted] + [entry.attack for entry in drawn], policy)
+    against = [*objections, *excesses, *unmet, *_missing(counted, policy), *_unproven(counted, policy)]
     standing = [reason for reason in against if reason.code not in waivers]
     waived = [
         reason.model_copy(update={"remedy": waivers[reason.code]}) for reason in against if reason.code in waivers
@@ -48,7 +53,6 @@ def judge(graded: Sequence[Graded], objections: Sequence[Reason], policy: Policy
 
 
 def _missing(counted: Sequence[Graded], policy: Policy) -> Iterator[Reason]:
-    yield from unmet_requirements([entry.attack for entry in counted], policy)
     graded_classes = {part.name for entry in counted for part in entry.slices if part.by == "class"}
     for name in policy.required_classes:
         if name not in graded_classes:

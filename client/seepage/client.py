@@ -21,6 +21,7 @@ from seepage.schemas.models import ModelVersion, VersionRequest
 from seepage.schemas.reports import Report
 
 FILES = {"report.html": "report", "report.json": "result", "records.csv": "records"}
+EXTRACTED = "extracted.zip"
 # A request that is safe to repeat is tried again after each of these pauses, which outlast a restart.
 PAUSES = (0.2, 0.5, 1, 2, 4, 8, 15)
 
@@ -120,10 +121,12 @@ class Client:
         return Report.model_validate_json(self.request("GET", f"/jobs/{job}/result").content)
 
     def download(self, job: str, folder: Path | str) -> None:
-        """Write report.html, report.json and records.csv."""
+        """Write report.html, report.json and records.csv, and for a key that may see them, any extracted images."""
         Path(folder).mkdir(parents=True, exist_ok=True)
         for name, route in FILES.items():
             Path(folder, name).write_bytes(self.request("GET", f"/jobs/{job}/{route}").content)
+        if (images := self._unless(f"/jobs/{job}/extracted", 403, 404)) is not None:
+            Path(folder, EXTRACTED).write_bytes(images.content)
 
     def request(self, method: str, path: str, **options: Any) -> httpx.Response:
         """Any call under /v1. A refusal is raised as `ServiceError`."""
@@ -150,10 +153,13 @@ class Client:
         raise ServiceError(Problem(title=reply.reason_phrase, status=reply.status_code, detail=detail))
 
     def _find(self, path: str) -> Any:
+        return (reply := self._unless(path, 404)) and reply.json()
+
+    def _unless(self, path: str, *statuses: int) -> httpx.Response | None:
         try:
-            return self.request("GET", path).json()
+            return self.request("GET", path)
         except ServiceError as error:
-            if error.problem.status != 404:
+            if error.problem.status not in statuses:
                 raise
             return None
 

@@ -12,6 +12,8 @@ from seepage.errors import InputError
 
 # What a trainer leaves beside a model: large, and never read.
 TRAINING_STATE = ("checkpoint-*", "optimizer.pt", "runs")
+ADAPTER = "pytorch_lora_weights.safetensors"
+MODEL_FILES = ("config.json", "model_index.json", ADAPTER)
 
 
 def zip_files(files: Iterable[tuple[str, IO[bytes]]], target: Path) -> None:
@@ -26,7 +28,7 @@ def zip_folder(folder: Path, target: Path) -> None:
 
 
 def _files(folder: Path) -> Iterator[Path]:
-    skipped = (".*", *(TRAINING_STATE if (folder / "config.json").exists() else ()))
+    skipped = (".*", *(TRAINING_STATE if any((folder / name).exists() for name in MODEL_FILES) else ()))
     for path in sorted(folder.iterdir()):
         if not any(map(path.match, skipped)):
             yield from _files(path) if path.is_dir() else [path]

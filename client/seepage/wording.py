@@ -1,5 +1,6 @@
 """A result in plain words, for the terminal and the report alike."""
 
+from seepage.schemas.jobs import Job
 from seepage.schemas.reports import Report
 
 OPENINGS = {
@@ -13,13 +14,37 @@ def figure(rate: float | None) -> str:
     return "n/a" if rate is None else f"{rate:.3f}"
 
 
+def doing(job: Job) -> str:
+    stage, found = job.progress.stage, job.progress.found.get(job.progress.stage)
+    if found is None:
+        return stage or job.status
+    return (
+        f"{stage}: {found.extracted} found in {found.candidates:,} candidates, {found.control_matches} in the control"
+    )
+
+
 def headline(report: Report) -> str:
-    rates = {name: result.tpr_at_1pct_fpr.value for name, result in report.results.items()}
+    return f"{_membership(report)} {_extraction(report)}".strip()
+
+
+def _extraction(report: Report) -> str:
+    name, best = max(report.extractions.items(), key=lambda item: item[1].extracted, default=("", None))
+    if best is None or best.members is None or not best.extracted:
+        return ""
+    control = f", against {best.control_matches} of {best.control.records:,} others" if best.control else ""
+    return (
+        f"Among {best.candidates:,} images that {name} drew are likenesses of {best.extracted} of "
+        f"{best.members.records:,} training images{control}."
+    )
+
+
+def _membership(report: Report) -> str:
+    rates = {name: result.tpr_at_1pct_fpr.value for name, result in report.memberships.items()}
     name = max(rates, key=lambda name: rates[name] or 0, default="")
     # Under a shift, an attack's rate is not the model's doing.
     if not (rate := rates.get(name)) or any(blind.shifted for blind in report.controls.blind):
         return OPENINGS[report.verdict]
-    records = report.results[name].graded.replace("member", "training")
+    records = report.memberships[name].graded.replace("member", "training")
     return (
         f"{OPENINGS[report.verdict]} While wrongly accusing 1 in 100 other records, the strongest attack ({name}) "
         f"identifies {100 * rate:.{0 if rate >= 0.1 else 1}f} in 100 {records} records."

@@ -16,7 +16,7 @@ from models_registry.archives import contents, open_zip
 from models_registry.data.records import Annotations, Records, find_roles, hash_each
 from models_registry.data.table_files import read_table
 from models_registry.names import column_key
-from seepage.errors import InputError, explaining, listing
+from seepage.errors import Fault, InputError, explaining, listing
 from seepage.schemas.datasets import DatasetInfo, DatasetSpec
 
 # Pillow's other decoders include one that runs Ghostscript.
@@ -32,6 +32,8 @@ UNREAD = {
 }
 MANIFESTS = ("manifest", "metadata", "labels")
 PATH_COLUMNS = ("path", "file", "file_name", "filename", "image")
+CAPTION_COLUMNS = ("text", "caption", "prompt")
+MOST_CAPTION_BYTES = 10_000
 MOST_PIXELS = 64_000_000
 # A decoded photograph takes tens of megabytes, so a batch ends early at this many pixels.
 BATCH_PIXELS = 32_000_000
@@ -122,7 +124,16 @@ class ImageRecords(Records):
             columns["label"] = [name.partition("/")[0] for name in self._names]
         elif len(outside) < len(self._names):
             raise InputError(f"Some images are outside every class folder: {listing(outside, 3)}. Move or remove them.")
-        return Annotations.of(columns, find_roles(list(columns), spec))
+        roles, beside = find_roles(list(columns), spec), [f"{name.rpartition('.')[0]}.txt" for name in self._names]
+        if any(name in self._entries for name in beside):
+            columns["text"], roles["text"] = list(map(self._caption, beside)), "text"
+        return Annotations.of(columns, roles)
+
+    def _caption(self, name: str) -> str:
+        if name not in self._entries:
+            return ""
+        with self._archive.open(self._entries[name]) as file:
+            return file.read(MOST_CAPTION_BYTES).decode("utf-8-sig", "replace").strip()
 
     def _from_manifest(self, manifest: str, spec: DatasetSpec) -> Annotations:
         with tempfile.NamedTemporaryFile() as copy:
@@ -137,4 +148,9 @@ class ImageRecords(Records):
         self._names = [str(PurePosixPath(str(name).strip().replace("\\", "/"))) for name in frame[paths]]
         if absent := [name for name in self._names if name not in self._entries]:
             raise InputError(f"'{manifest}' names images that are not beside it: {listing(absent, 3)}. Add them.")
-        return Annotations.of(frame, {"id": paths} | find_roles(list(frame.columns), spec))
+        wanted = CAPTION_COLUMNS if spec.text is None else (column_key(spec.text),)
+        captions = [name for key in wanted for name in frame.columns if column_key(name) == key]
+        if spec.text and not captions:
+            raise InputError(Fault("text", f"There is no column '{spec.text}'. The file has {listing(frame.columns)}."))
+        roles = {"id": paths} | ({"text": captions[0]} if captions else {})
+        return Annotations.of(frame, roles | find_roles(list(frame.columns), spec))

@@ -15,14 +15,11 @@ from attacks.network import Mode, Network, Tensors, as_logits
 from models_registry.data.records import Batch
 from models_registry.extras import require
 from models_registry.loading import Upload, model_format
+from models_registry.plain_folders import has_whole_weights, strip_to_data
 from models_registry.target import Loading, Target
 from seepage.errors import InputError, listing
 from seepage.schemas.models import Inputs, OutputKind
 
-KEPT_SUFFIXES = {".json", ".safetensors", ".txt", ".model"}
-# Each of these makes the library import, download or unpickle something that the file chooses.
-REFUSED_KEYS = ("auto_map", "quantization_config", "transformers_weights", "configuration_files", "backbone")
-IGNORED_KEYS = ("attn_implementation", "experts_implementation")
 TOKENS_A_BATCH = {"cpu": 2048, "cuda": 65536}
 CONVERT = """    from transformers import AutoModelFor{task}
     AutoModelFor{task}.from_pretrained("model").save_pretrained("model")"""
@@ -142,11 +139,7 @@ class HuggingFaceTarget(Target):
 
 def _vet(folder: Path) -> str:
     """Strip our copy of the folder down to plain data, and return the model's task."""
-    for file in folder.rglob("*"):
-        if file.is_file() and (file.suffix not in KEPT_SUFFIXES or file.parent != folder):
-            file.unlink()
-    for file in folder.glob("*config.json"):
-        file.write_text(json.dumps(json.loads(file.read_bytes(), object_hook=_plain_settings)))
+    strip_to_data(folder)
     config = json.loads((folder / "config.json").read_bytes())
     names = config.get("architectures") or []
     task = next(
@@ -158,29 +151,12 @@ def _vet(folder: Path) -> str:
             f"The model ({listing(names)}, {config.get('problem_type') or 'no problem type'}) is not a text or image "
             "classifier with one label per record. Regression and multi-label models cannot be audited."
         )
-    weights = {file.name for file in folder.glob("model*.safetensors")}
-    index = folder / "model.safetensors.index.json"
-    shards = set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else {"model.safetensors"}
-    if not shards <= weights or (folder / "adapter_config.json").exists():
+    if not has_whole_weights(folder):
         raise InputError(
             "The folder lacks whole weights in safetensors, and pickled ones can run code. Merge any adapter, and "
             f"convert it on your own machine.\n{CONVERT.format(task=task)}"
         )
     return task
-
-
-def _plain_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    if refused := [key for key in REFUSED_KEYS if settings.get(key)]:
-        raise InputError(
-            f"The model's configuration sets {listing(refused)}, which would load code. Use an unquantised "
-            "architecture that transformers has built in, or audit the model behind an endpoint."
-        )
-    private = [key for key in settings if key.startswith("_") and key != "__type"]
-    return {
-        key: value
-        for key, value in settings.items()
-        if key not in (*private, *IGNORED_KEYS) and not key.endswith("_file")
-    }
 
 
 def _trained_length(folder: Path, tokenizer: Any, config: Any) -> int:

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from safetensors.torch import load_file
-
 from models_registry.loading import model_format
 from models_registry.target import Loading, Target
 from seepage.errors import Fault, InputError
@@ -13,8 +11,8 @@ from seepage.errors import Fault, InputError
 @model_format("safetensors", lambda upload: upload.head[4:9] == b"\0\0\0\0{")
 def load(path: Path, loading: Loading) -> Target:
     if loading.architecture is None:
-        message = "A safetensors file holds weights but no network. Name a registered .pt2 or Hugging Face model."
+        message = "A safetensors file holds weights but no network. Name the registered model that they fit."
         raise InputError(Fault("architecture", message))
-    target = loading.architecture.with_weights(load_file(path))
+    target = loading.architecture.with_weights_file(path)
     target.format = "safetensors"
     return target

@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +11,10 @@ import torch
 from attacks.audit import Brief, run_audit
 from models_registry.formats.snapshot import save_snapshot
 from models_registry.loading import library_versions
-from seepage.schemas.jobs import Plan
+from seepage.schemas.jobs import Plan, Tally
 from seepage.schemas.models import ModelInfo
 from seepage.schemas.reports import Provenance, Report, Source
+from workers.runner.diffusion.auditing import Watchers, audit_diffusion, help_extract
 from workers.runner.link import Link
 from workers.runner.opening import Opener
 from workers.runner.protocol import RECORDS_FILE, SNAPSHOT_FILE, Audit, Audited, DataSource
@@ -33,6 +34,7 @@ class _Meter:
     references: int = 0
     answered: int = 0
     begun: int = 0
+    found: dict[str, Tally] = field(default_factory=dict)
 
     def on_answers(self, count: int) -> None:
         self.answered += count
@@ -40,7 +42,7 @@ class _Meter:
         done = QUERY_SHARE * asked + (1 - QUERY_SHARE) * staged
         if models := self.plan.references + self.plan.rehearses_update:
             done = REFERENCE_SHARE * self.references / models + (1 - REFERENCE_SHARE) * done
-        self.link.progress(self.stage, done)
+        self.link.progress(self.stage, done, self.found)
 
     def on_reference(self) -> None:
         self.stage, self.references = "references", self.references + 1
@@ -52,7 +54,11 @@ class _Meter:
 
 
 def help_with(task: Audit, link: Link) -> bool:
-    AuditSignals(_open(task, link, lambda count: None)).make_ready(lambda: None)
+    opener = _open(task, link, lambda count: None)
+    if task.models[-1].version.info.diffusion:
+        help_extract(opener)
+    else:
+        AuditSignals(opener).make_ready(lambda: None)
     return True
 
 
@@ -65,8 +71,7 @@ def _open(task: Audit, link: Link, on_answers: Callable[[int], None]) -> Opener:
 def audit(task: Audit, link: Link) -> Audited:
     meter = _Meter(link, task.plan)
     opener = _open(task, link, meter.on_answers)
-    models, matched, selection, signals = opener.models, opener.matched, opener.selection, AuditSignals(opener)
-    signals.make_ready(meter.on_reference)
+    models, matched, snapshot = opener.models, opener.matched, None
     brief = Brief(
         attacks=task.plan.attacks,
         classes=models[-1].classes.names,
@@ -78,12 +83,20 @@ def audit(task: Audit, link: Link) -> Audited:
         not_tested=task.plan.skipped,
         by_default=not task.request.attacks,
     )
-    outcome = run_audit(selection, signals, brief, meter.on_stage)
-    snapshot = _snapshot(opener, signals) if task.request.snapshot else None
+    if models[-1].version.info.diffusion:
+        outcome = audit_diffusion(opener, brief, Watchers(meter.on_stage, meter.found.__setitem__))
+    else:
+        signals = AuditSignals(opener)
+        signals.make_ready(meter.on_reference)
+        outcome = run_audit(opener.selection, signals, brief, meter.on_stage)
+        snapshot = _snapshot(opener, signals) if task.request.snapshot else None
     for model in models:
         model.target.confirm_unchanged()
 
-    write_records(Path(RECORDS_FILE), selection, [data.records for data in opener.sets], outcome)
+    if task.request.non_members:
+        write_records(Path(RECORDS_FILE), opener.selection, [data.records for data in opener.sets], outcome)
+    else:
+        Path(RECORDS_FILE).write_text("set,row,label\n")
     report = Report(
         **dict(outcome.findings),
         job=task.job,
@@ -114,7 +127,11 @@ def _snapshot(opener: Opener, signals: AuditSignals) -> ModelInfo:
 
 
 def _provenance(task: Audit) -> Provenance:
-    roles = [*["previous"] * (len(task.models) - 1), "model", *["base"] * bool(task.base)]
+    roles = [
+        *["previous"] * (len(task.models) - 1),
+        "model",
+        *(name for name in ("base", "embedding") if getattr(task, name)),
+    ]
     models = [
         Source(
             role=role,

@@ -3,7 +3,7 @@
 import json
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, cast
@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from seepage.schemas.jobs import Progress
+from seepage.schemas.jobs import Progress, Tally
 from workers.runner.protocol import JOURNAL_FILE, Message, ShardState
 
 PROGRESS_SECONDS = 0.1
@@ -27,10 +27,10 @@ class Link:
         with self._sending:
             self._connection.send_bytes(message.model_dump_json(exclude_unset=True).encode())
 
-    def progress(self, stage: str, fraction: float) -> None:
+    def progress(self, stage: str, fraction: float, found: Mapping[str, Tally]) -> None:
         if time.monotonic() - self._reported > PROGRESS_SECONDS:
             self._reported = time.monotonic()
-            self.send(Message(progress=Progress(stage=stage, fraction=round(fraction, 3))))
+            self.send(Message(progress=Progress(stage=stage, fraction=round(fraction, 3), found=found)))
 
     def cached(self, key: str) -> NDArray[Any] | None:
         self.send(Message(fetch=key))

@@ -8,7 +8,7 @@ import numpy as np
 
 from attacks.arrays import Hashes
 from attacks.planning import demand_of
-from attacks.pool import RecordSet, select
+from attacks.pool import RecordSet, Selection, select
 from models_registry.data.columns import hash_texts
 from models_registry.data.opening import open_records
 from models_registry.endpoints.journal import Journal
@@ -33,15 +33,20 @@ class Opener:
         roles = [data.role for data in task.sets if data.role is not None]
         self.graded_sets, self.removal = self.sets[: len(roles)], "removed" in roles
         self.asked = versions_asked(roles, whole_chain=demand_of(task.plan.attacks).whole_chain)
+
+    @cached_property
+    def selection(self) -> Selection:
+        task, roles = self.task, [data.role for data in self.task.sets if data.role is not None]
         # A default audit does not leave a record out for lack of an answer that only a chain's attacks need.
         needed = self.asked if task.request.attacks else versions_asked(roles)
         sets = [
             self._record_set(role, data, fingerprints, [self.models[index] for index in versions])
             for role, data, fingerprints, versions in zip(roles, self.sets, self.prints, needed, strict=False)
         ]
-        self.selection = select(sets, limit=task.plan.max_records, seed=task.request.seed)
-        if self.models[-1].version.info.run is not None:
-            self.selection = replace(self.selection, pool=self.selection.pool.with_drawn_groups(task.request.seed))
+        selection = select(sets, limit=task.plan.max_records, seed=task.request.seed)
+        if self.models[-1].version.info.run is None:
+            return selection
+        return replace(selection, pool=selection.pool.with_drawn_groups(task.request.seed))
 
     def open(self, model: AuditedModel, on_answers: Callable[[int], None] = lambda count: None) -> OpenModel:
         version, device = model.version, self.task.device
@@ -68,7 +73,9 @@ class Opener:
             role=role,
             name=data.dataset.name,
             fingerprints=fingerprints,
-            labels=np.array([column_of[value] for value in labels.values])[labels.codes] if labels else None,
+            labels=np.array([column_of[value] for value in labels.values])[labels.codes]
+            if labels and column_of
+            else None,
             subjects=hash_texts(subjects.values)[subjects.codes] if subjects else None,
             groups=groups.texts() if groups else None,
             answered=np.all(located, axis=0) if located else None,

@@ -17,6 +17,7 @@ MOST_MESSAGE_BYTES = 2**28
 REQUEST_BYTES = 1024
 # Files in the runner's folder.
 RECORDS_FILE, SNAPSHOT_FILE, JOURNAL_FILE = "records.csv", "snapshot.npz", "journal.jsonl"
+EXTRACTED_FILE = "extracted.zip"
 
 
 Key = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
@@ -84,12 +85,17 @@ class Audit(BaseModel):
     sets: list[AuditedSet]
     base: AuditedModel | None
     references: list[AuditedReference]
-    helping: bool
-    """Whether only to do shards, for an attempt that another runner leads."""
+    embedding: AuditedModel | None
+    wanted: list[Key] | None
+    """If only to help an attempt that another runner leads, the shards that it offers."""
+
+    @property
+    def helping(self) -> bool:
+        return self.wanted is not None
 
     @property
     def every_model(self) -> list[AuditedModel]:
-        return [*self.models, *filter(None, [self.base]), *self.references]
+        return [*self.models, *filter(None, [self.base, self.embedding]), *self.references]
 
 
 Task = Describe | InspectDataset | InspectModel | Audit

@@ -6,9 +6,9 @@ from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
-import torch
 
-from attacks.arrays import Floats, Mask
+from attacks.arrays import Floats, Ints, Mask
+from attacks.diffusion.errors import Error
 from attacks.evidence import View
 from attacks.network import Network
 from attacks.planning import demand_of
@@ -22,16 +22,15 @@ from models_registry.examples import joined
 from models_registry.matching import feed_for, has_weights
 from seepage.schemas.recipes import Augmentation, BoosterRecipe, NetworkRecipe
 from workers.offers import continues_oldest
+from workers.runner.diffusion.opened import Diffusion
 from workers.runner.opened import OpenModel, digest, signal_key
 from workers.runner.opening import Opener
 from workers.runner.protocol import AuditedReference
 from workers.runner.refitting import RefittingLearner
-from workers.runner.shards import Shard, run_shards
+from workers.runner.shards import SMALL_NETWORK, Shard, processes_for, run_shards
 from workers.runner.signals import ModelSignals
 
-# A network up to this size is stacked on a GPU, and has a process to itself on a CPU. A larger one fills either alone.
-SMALL_NETWORK = 12_000_000
-STACK, MOST_PROCESSES = 8, 16
+STACK = 8
 Made = TypeVar("Made")
 
 
@@ -65,6 +64,9 @@ class AuditSignals(ModelSignals):
 
     def base(self) -> Network | None:
         return self._opener.base.network if self._opener.base else None
+
+    def denoising(self, error: Error, positions: Ints) -> Floats:
+        return Diffusion(self._opener).errors(error)[:, positions]
 
     def learner(self) -> NetworkLearner:
         assert self._recipe is not None
@@ -153,7 +155,7 @@ class AuditSignals(ModelSignals):
     def _load(self) -> int:
         """Load what the shards share, and return how many to do at once."""
         _ = self._learner
-        return min(torch.get_num_threads(), MOST_PROCESSES) if self.device == "cpu" and self._is_small else 1
+        return processes_for(self.device, small=self._is_small)
 
     @cached_property
     def _learner(self) -> NetworkLearner | RefittingLearner:

@@ -74,7 +74,7 @@ class ModelSignals:
 
     @cached_property
     def whole_corpus(self) -> Corpus:
-        inputs = torch.from_numpy(_on_disk(map(self.models[-1].target.encode, self.prepared())))
+        inputs = torch.from_numpy(on_disk(map(self.models[-1].target.encode, self.prepared())))
         resident = inputs.to(self.device) if inputs.nbytes <= MOST_RESIDENT_BYTES else inputs
         return Corpus(resident, self._streamed.labels, self._streamed.alter)
 
@@ -113,7 +113,7 @@ class ModelSignals:
     def _features(self) -> Floats:
         columns, text = self.feed.columns, self.sets[0].dataset.info.roles.get("text")
         prose = columns.index(text) if text is not None and text in columns else None
-        return _on_disk(describe(batch, feed, prose).astype(np.float32, copy=False) for batch, feed in self._batches())
+        return on_disk(describe(batch, feed, prose).astype(np.float32, copy=False) for batch, feed in self._batches())
 
     def _batches(self) -> Iterator[tuple[Batch, Feed]]:
         for index, data in enumerate(self.sets):
@@ -122,7 +122,7 @@ class ModelSignals:
             yield from ((batch, feed) for batch in data.records.batches(self.rows(index), size))
 
 
-def _on_disk(batches: Iterable[NDArray[Any]]) -> NDArray[Any]:
+def on_disk(batches: Iterable[NDArray[Any]]) -> NDArray[Any]:
     """The batches joined, in a file that the kernel keeps in memory only as far as there is room."""
     with tempfile.TemporaryFile() as file:
         for batch in batches:

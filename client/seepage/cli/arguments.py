@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from seepage.errors import Fault, InputError
+from seepage.packing import ADAPTER
 from seepage.schemas.datasets import DatasetSpec
 from seepage.schemas.jobs import AttackChoice
 from seepage.schemas.runs import MANIFEST
@@ -30,11 +31,12 @@ def is_local(source: str) -> bool:
 
 
 def is_bare(source: str) -> bool:
-    """Whether a model is weights with no network: a safetensors file, or a federated run."""
+    """Whether a model is weights with no network: a safetensors file, a LoRA, or a federated run."""
     if zipfile.is_zipfile(source):
         with zipfile.ZipFile(source) as archive:
             return any(Path(name).name == MANIFEST for name in archive.namelist())
-    return source.endswith(".safetensors") or Path(source, MANIFEST).exists()
+    adapter = Path(source, ADAPTER).exists() and not Path(source, "model_index.json").exists()
+    return adapter or source.endswith(".safetensors") or Path(source, MANIFEST).exists()
 
 
 def read_json(arguments: Arguments, name: str) -> Any:
@@ -76,6 +78,7 @@ def model_fields(arguments: Arguments) -> dict[str, Any]:
     fields = {name: arguments[name] for name in ("max_tokens", "output", "output_name")}
     fields |= {
         "preprocessing": read_json(arguments, "preprocessing"),
+        "denoiser": read_json(arguments, "denoiser"),
         "classes": read_list(arguments, "classes"),
     }
     return {name: value for name, value in fields.items() if value is not None}

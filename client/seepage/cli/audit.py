@@ -14,15 +14,16 @@ from pydantic import ValidationError
 from seepage.cli import arguments as read
 from seepage.cli.arguments import HUB, S3, Arguments, flag, is_local, is_url
 from seepage.cli.display import Activity, show_plan, show_report
-from seepage.client import FILES, Client
+from seepage.client import EXTRACTED, FILES, Client
 from seepage.errors import Fault, InputError, SeepageError
 from seepage.schemas.base import faults_of
 from seepage.schemas.jobs import JobRequest
 from seepage.service import embedded
+from seepage.wording import doing
 
 EXIT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
 MODEL_OPTIONS, DATA_OPTIONS = (
-    ("model", "previous", "architecture", "base", "reference"),
+    ("model", "previous", "architecture", "base", "reference", "embedding"),
     ("members", "non_members", "added", "removed", "snapshot_data", "reference_members"),
 )
 
@@ -33,7 +34,7 @@ def run_audit(arguments: Arguments) -> int:
     if out and not arguments["dry_run"]:
         out.mkdir(parents=True, exist_ok=True)
         # If this audit breaks, an earlier one's verdict must not be taken for its own.
-        for name in FILES:
+        for name in (*FILES, EXTRACTED):
             (out / name).unlink(missing_ok=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -82,8 +83,6 @@ def _check(arguments: Arguments) -> None:
     references = len(arguments["reference"] or ())
     if len(arguments["reference_members"] or ()) not in (references, min(references, 1)):
         faults.append(Fault("--reference-members", "Give one for each --reference, or one for all of them."))
-    if not arguments["members"] and not arguments[change]:
-        faults.append(Fault("--members", "Give the records that the model was trained on, or --previous and --added."))
     if arguments["snapshot"] and not stored:
         faults.append(
             Fault("--snapshot", "It would be lost when the audit ends. Use --server or set SEEPAGE_DATA_DIR.")
@@ -156,7 +155,7 @@ def _register(client: Client, arguments: Arguments, activity: Activity) -> JobRe
                 return client.register_model(hub=source.removeprefix(HUB), **fields).ref
             return client.register_model(source, **fields, **(weights if read.is_bare(source) else {})).ref
 
-    non_members = dataset("non_members", arguments["non_members"])
+    non_members = arguments["non_members"] and dataset("non_members", arguments["non_members"])
     weights: dict[str, str] = {}
     if arguments["architecture"]:
         weights["architecture"] = model("architecture", arguments["architecture"])
@@ -184,6 +183,8 @@ def _register(client: Client, arguments: Arguments, activity: Activity) -> JobRe
             {"model": model("reference", source), "members": next(trained_on)}
             for source in arguments["reference"] or ()
         ],
+        prompts=arguments["prompt"] or [],
+        embedding=arguments["embedding"] and model("embedding", arguments["embedding"]),
         policy=read.read_policy(arguments),
         seed=arguments["seed"],
         max_records=arguments["max_records"],
@@ -194,9 +195,7 @@ def _register(client: Client, arguments: Arguments, activity: Activity) -> JobRe
 def _run(client: Client, request: JobRequest, activity: Activity) -> str:
     job = client.submit(request)
     try:
-        job = client.wait(
-            job.id, lambda state: activity.show(state.progress.stage or state.status, state.progress.fraction)
-        )
+        job = client.wait(job.id, lambda state: activity.show(doing(state), state.progress.fraction))
     except KeyboardInterrupt:
         with suppress(SeepageError):
             client.cancel(job.id)

@@ -84,11 +84,20 @@ def show_report(report: Report, out: Path | None) -> None:
         pad_edge=False,
         collapse_padding=True,
     )
-    for name, result in report.results.items():
+    for name, result in report.memberships.items():
         table.add_row(name, *map(_cell, (result.auc, result.tpr_at_1pct_fpr, result.tpr_at_01pct_fpr)))
     limits = report.policy.limits
     table.add_row("limit", *map(figure, (limits.auc, limits.tpr_at_1pct_fpr, limits.tpr_at_01pct_fpr)), style="dim")
-    _console.print(table)
+    if report.memberships:
+        _console.print(table)
+    if report.extractions:
+        table = Table(
+            "Extraction", "Extracted", "Control", "Candidates", "A minute", box=box.SIMPLE_HEAD, pad_edge=False
+        )
+        for name, drawn in report.extractions.items():
+            counts = (drawn.extracted, drawn.control_matches, drawn.candidates)
+            table.add_row(name, *(f"{count:,}" for count in counts), f"{drawn.efficiency:.1f}")
+        _console.print(table)
     _say(f"{report.verdict.upper()}: {headline(report)}", STYLES[report.verdict])
     shown = report.reasons[:MOST_REASONS]
     for reason in shown:

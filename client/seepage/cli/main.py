@@ -39,7 +39,9 @@ def audit(
         str,
         _option(None, "MODEL", "A file, folder, endpoint URL, hf://owner/name@commit or registered name."),
     ],
-    non_members: Annotated[str, _option(None, "DATA", "Records from the same source that the model never saw.")],
+    non_members: Annotated[
+        str | None, _option(None, "DATA", "Records from the same source that the model never saw.")
+    ] = None,
     members: Annotated[
         str | None,
         _option(None, "DATA", "What the model was trained on: a file, folder, s3:// URI or registered name."),
@@ -81,6 +83,15 @@ def audit(
     ] = None,
     reference_members: Annotated[
         list[str] | None, _option("Reference models", "DATA", "What each --reference was trained on, or all of them.")
+    ] = None,
+    prompt: Annotated[
+        list[str] | None, _option("Diffusion", "TEXT", "What to have the model draw. By default the captions.")
+    ] = None,
+    embedding: Annotated[
+        str | None, _option("Diffusion", "MODEL", "A DINOv2 encoder, through which cropped copies are matched too.")
+    ] = None,
+    denoiser: Annotated[
+        str | None, _option("Diffusion", "JSON", "The betas and prediction of a .pt2 network that takes a step.")
     ] = None,
     label: Annotated[
         str | None, _option("Data", "COLUMN", "The true class. By default `label`, `y`, `target` or `class`.")

@@ -20,7 +20,7 @@ class DatasetSpec(Request):
     group: Text | None = None
     """The column to break results down by, such as a federated client. By default one named `group`."""
     text: Text | None = None
-    """The column that a text model reads. By default one named `text`, or the only text column."""
+    """What a text model reads, or the captions of images. By default `text`, or the only text column."""
     columns: list[Text] | None = None
     """Names for the columns of a table that has no header row."""
     decimal: Literal[".", ","] | None = None

@@ -1,7 +1,7 @@
 """Jobs and their plans."""
 
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
@@ -13,6 +13,7 @@ JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 SetRole = Literal["member", "added", "removed", "non_member"]
 UPDATE_ROLES = ("added", "removed")
 MOST_REFERENCES = 1024
+Prompt = Annotated[str, Field(max_length=2000, pattern=r"^[^\x00]*$")]
 
 
 class Update(Request):
@@ -70,8 +71,8 @@ class JobRequest(Request):
     model: ModelRef
     members: Name | None = None
     """What the model was trained on. An audit of updates alone needs none."""
-    non_members: Name
-    """Records from the same source that no audited version was trained on."""
+    non_members: Name | None = None
+    """Records from the same source that no audited version was trained on. Only a diffusion model can do without."""
     updates: list[Update] = Field([], max_length=100)
     """Oldest first. The last one leads to `model`."""
     attacks: list[AttackChoice] = Field([], max_length=100)
@@ -87,11 +88,13 @@ class JobRequest(Request):
     """The model that training started from, if it was a fine-tuning."""
     references: list[Reference] = sent_if_set([], max_length=256)
     """Used in place of reference models that the service would train."""
+    prompts: list[Prompt] = sent_if_set([], max_length=10_000)
+    """What a text-to-image model is asked to draw. By default the datasets' captions."""
+    embedding: ModelRef | None = sent_if_set(None)
+    """An image encoder, such as DINOv2, through which cropped copies are matched too."""
 
     @model_validator(mode="after")
-    def _has_training_records(self) -> Self:
-        if self.members is None and not self.updates:
-            raise ValueError("There are no training records to look for. Give `members`, `updates` or both.")
+    def _updates_are_alike(self) -> Self:
         if len({update.change[0] for update in self.updates}) > 1:
             raise ValueError("The updates must all add or all remove. Audit the two kinds in separate jobs.")
         return self
@@ -136,9 +139,19 @@ class Plan(Reply):
     """Why `pass` cannot be reached, even by a model that leaks nothing."""
 
 
+class Tally(Reply):
+    """What an extraction has found among its first candidates."""
+
+    candidates: int
+    extracted: int
+    control_matches: int
+
+
 class Progress(Reply):
     stage: str = ""
     fraction: float = 0
+    found: dict[str, Tally] = {}
+    """By extraction attack, so far."""
 
 
 class Job(Reply):

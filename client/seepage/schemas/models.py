@@ -8,7 +8,9 @@ from pydantic import Field, HttpUrl, PositiveFloat, PositiveInt, SecretStr
 from seepage.schemas.base import ModelRef, Name, Reply, Request, Text
 from seepage.schemas.runs import RunInfo
 
-OutputKind = Literal["logits", "probabilities", "labels"]
+AnswerKind = Literal["logits", "probabilities", "labels"]
+OutputKind = Literal[AnswerKind, "images", "embeddings"]
+Prediction = Literal["epsilon", "sample", "v_prediction"]
 Side = Annotated[int, Field(ge=1, le=8192)]
 
 
@@ -66,6 +68,13 @@ class Endpoint(Request):
     """Seconds to wait for one reply."""
 
 
+class DenoiserSpec(Request):
+    """The schedule of a .pt2 network that takes a noisy image and the number of a step."""
+
+    betas: list[Annotated[float, Field(gt=0, le=1)]] = Field(min_length=20, max_length=100_000)
+    prediction: Prediction = "epsilon"
+
+
 class ModelSpec(Request):
     """What the owner declares about a version. Whatever is left out is found by probing, or asked for."""
 
@@ -74,7 +83,7 @@ class ModelSpec(Request):
     """Where training cut texts short. By default where the saved tokenizer last did, or the model's limit."""
     classes: list[Text] | None = Field(None, min_length=2)
     """The class of each output column, as the data's labels spell it."""
-    output: OutputKind | None = None
+    output: AnswerKind | None = None
     output_name: Text | None = None
     """Which output holds the answer, where there are several."""
     inputs: Inputs | None = None
@@ -83,7 +92,8 @@ class ModelSpec(Request):
     hub: Annotated[str, Field(pattern=r"^[\w.-]+/[\w.-]+@[0-9a-f]{40}$")] | None = None
     """A Hugging Face model pinned to a commit: `owner/name@commit`."""
     architecture: ModelRef | None = None
-    """For bare safetensors weights or a federated run, the registered version whose network they fit."""
+    """For bare safetensors weights, a LoRA or a federated run, the registered version whose network they fit."""
+    denoiser: DenoiserSpec | None = None
 
 
 class VersionRequest(ModelSpec):
@@ -93,6 +103,13 @@ class VersionRequest(ModelSpec):
     """A registered dataset that shows what the model takes."""
     predictions: list[Any] | None = Field(None, min_length=1, max_length=256)
     """The owner's own outputs for the first records of `sample`. The service must reproduce them."""
+
+
+class DiffusionInfo(Reply):
+    conditioning: Literal["none", "class", "text"]
+    latent: bool
+    adapted: bool = False
+    """Whether it is a LoRA, whose base model is at hand."""
 
 
 class ModelInfo(Reply):
@@ -114,6 +131,7 @@ class ModelInfo(Reply):
     seconds_per_record: float = 0
     run: RunInfo | None = None
     """For a recorded federated run."""
+    diffusion: DiffusionInfo | None = None
 
 
 class ModelVersion(Reply):

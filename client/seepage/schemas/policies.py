@@ -40,6 +40,8 @@ class Policy(Request):
     epsilon: float | None = sent_if_set(None, ge=0)
     """The differential privacy that is claimed for the training. A model that refutes it fails."""
     delta: float = sent_if_set(1e-5, ge=0, lt=1)
+    min_candidates: int = sent_if_set(1024, ge=1)
+    """No `pass` for a diffusion model unless extraction drew this many."""
 
 
 class NamedPolicy(Reply):

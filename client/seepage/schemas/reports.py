@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from seepage.schemas.base import Access, Reply, Verdict
-from seepage.schemas.jobs import Omission, Plan, SetRole
+from seepage.schemas.jobs import Omission, Plan, SetRole, Tally
 from seepage.schemas.policies import Policy
 from seepage.schemas.recipes import Recipe
 
@@ -89,6 +89,60 @@ class MembershipResult(Evaluation):
     assignment: Assignment | None = None
     epsilon: EpsilonBounds | None = None
     """Null for an attack that learns from known non-members, which neither bound allows for."""
+
+
+class Matches(Reply):
+    """How many distinct images of a set have a candidate near them. L is the normalised distance."""
+
+    records: int
+    matched: int
+    close: int
+    """L < 0.7."""
+    near_verbatim: int
+    """L < 0.5."""
+
+
+class ExtractedImage(Reply):
+    row: int
+    """Of its source among the members."""
+    distance: float
+    """L."""
+    candidate: int
+
+
+class Clique(Reply):
+    """Candidates that are all nearly the same image."""
+
+    size: int
+    mean_distance: float
+    candidate: int
+
+
+class ExtractionResult(Tally):
+    """`extracted` is the paper's Quantity: distinct training images, or without `members`, cliques."""
+
+    denoiser_calls: int
+    asr: float
+    """Extracted images per candidate."""
+    efficiency: float
+    """Extracted images per minute of sampling."""
+    members: Matches | None
+    compared: Matches | None
+    """A random part of the members that is as large as the control."""
+    control: Matches | None
+    p_value: float | None
+    """Of Fisher's exact test of `compared` against `control`."""
+    base_matches: int | None
+    """The extracted images that the base model gives too, from the same noise."""
+    beyond_base: tuple[Matches, Matches | None, Matches | None] | None
+    """`members`, `compared` and `control`, without the images that the base model gives."""
+    progression: list[Tally]
+    images: list[ExtractedImage]
+    """The nearest, which `extracted.zip` shows beside their sources."""
+    cliques: list[Clique]
+    access: Access
+    options: dict[str, Any]
+    seconds: float
 
 
 class Reason(Reply):
@@ -181,10 +235,18 @@ class Findings(Reply):
     waived: list[Reason]
     """Objections that the policy set aside. The remedy holds the waiver's reason."""
     summaries: dict[Literal["outputs", "weights"], Summary]
-    results: dict[str, MembershipResult]
+    results: dict[str, MembershipResult | ExtractionResult]
     controls: Controls
     not_tested: list[Omission]
     epsilon: EpsilonAudit | None = None
+
+    @property
+    def memberships(self) -> dict[str, MembershipResult]:
+        return {name: result for name, result in self.results.items() if isinstance(result, MembershipResult)}
+
+    @property
+    def extractions(self) -> dict[str, ExtractionResult]:
+        return {name: result for name, result in self.results.items() if isinstance(result, ExtractionResult)}
 
 
 class Report(Findings):

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -71,12 +72,13 @@ class Archive:
             ],
             aliases=aliases,
             bindings={value: name for _, value, name in stored},
-            input=self._input(),
+            input=self.inputs[0],
+            further=self.inputs[1:],
             output=self._output(output_name),
         )
 
-    def signature(self) -> Signature:
-        meta = self._graph["tensor_values"][self._input()]
+    def signature(self, position: int = 0) -> Signature:
+        meta = self._graph["tensor_values"][self.inputs[position]]
         batch, *sizes = meta["sizes"]
         least = most = batch.get("as_int")
         if least is None:
@@ -92,18 +94,19 @@ class Archive:
             most_batch=None if most is None else int(most),
         )
 
-    def _input(self) -> str:
-        inputs = [
+    @cached_property
+    def inputs(self) -> list[str]:
+        return [
             spec["arg"]["as_tensor"]["name"]
             for kind, spec in self._specs
             if kind == "user_input" and "as_tensor" in spec["arg"]
         ]
-        if len(inputs) != 1:
-            raise InputError(
-                f"The model takes {len(inputs)} tensors ({listing(inputs)}). Wrap it in a module whose `forward` "
-                "takes one batch, and export that."
-            )
-        return inputs[0]
+
+    @property
+    def denoises(self) -> bool:
+        """Whether it takes images, then one value for each, and perhaps a class for each."""
+        ranks = [len(self._graph["tensor_values"][name]["sizes"]) for name in self.inputs]
+        return ranks in ([4, 1], [4, 1, 1])
 
     def _output(self, declared: str | None) -> str:
         module = self._model["graph_module"]

@@ -1,6 +1,6 @@
 """A graph of operators over named tensors, and the interpreter that runs it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -50,12 +50,16 @@ class Program:
     """For each value that the graph starts from, its name in `tensors`."""
     input: str
     output: str
+    further: Sequence[str] = ()
+    """The inputs after the first. Only a denoiser has any."""
 
-    def __call__(self, batch: Tensor, tensors: Mapping[str, Tensor] | None = None) -> Tensor:
+    def __call__(
+        self, batch: Tensor, tensors: Mapping[str, Tensor] | None = None, further: Sequence[Tensor] = ()
+    ) -> Tensor:
         """A pure function of `tensors`, so that autograd and `torch.func` both work through it."""
         weights = self.tensors if tensors is None else {**self.tensors, **tensors}
         values: dict[str, Any] = {value: weights[name] for value, name in self.bindings.items()}
-        values[self.input] = batch
+        values |= zip((self.input, *self.further), (batch, *further), strict=True)
         for node, spent in zip(self.nodes, self._spent, strict=True):
             kwargs = node.kwargs and {name: _fill(argument, values) for name, argument in node.kwargs.items()}
             _bind(node.result, node.operator(*_fill(node.args, values), **kwargs), values)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from attacks.network import Network
 from models_registry.formats.pt2.archive import EXPORT, Archive
+from models_registry.formats.pt2.denoiser import Pt2Denoiser
 from models_registry.formats.pt2.network import as_network
 from models_registry.formats.pt2.program import Node
 from models_registry.loading import Upload, model_format
@@ -25,8 +26,12 @@ _ENDINGS: dict[str, OutputKind] = {"linear": "logits", "addmm": "logits", "sigmo
 class Pt2Target(Target):
     format = "pt2"
 
-    def __init__(self, path: Path, loading: Loading) -> None:
-        archive = Archive(path)
+    def __init__(self, archive: Archive, loading: Loading) -> None:
+        if len(archive.inputs) != 1:
+            raise InputError(
+                f"The model takes {len(archive.inputs)} tensors ({listing(archive.inputs)}). Wrap it in a module "
+                "whose `forward` takes one batch, and export that."
+            )
         self.program = archive.program(loading.device, loading.spec.output_name)
         self._signature, self._device = archive.signature(), loading.device
         dtype = str(self._signature.dtype).removeprefix("torch.").replace("bfloat16", "float32")
@@ -89,4 +94,5 @@ def _is_pt2(upload: Upload) -> bool:
 
 @model_format("pt2", _is_pt2)
 def load(path: Path, loading: Loading) -> Target:
-    return Pt2Target(path, loading)
+    archive = Archive(path)
+    return Pt2Denoiser(archive, loading) if archive.denoises else Pt2Target(archive, loading)
