@@ -65,7 +65,7 @@ class Guide:
         if not states:
             return {"threshold": 0, "temperature": 1, "strength": 0}
         states = states[:: max(len(states) // 3, 1)]
-        errors = torch.cat([self._errors(clean, drawing.condition, *self._draws()) for *_, clean in states])
+        errors = torch.cat([self._errors(clean, drawing.condition, *self.draws()) for *_, clean in states])
         # A member is an outlier among plain samples, so the threshold is below nearly all of them.
         found = {"threshold": float(errors.quantile(0.02)), "temperature": max(float(errors.std()), 1e-6)}
         found |= options.model_dump(include=set(found), exclude_none=True)
@@ -75,7 +75,7 @@ class Guide:
 
     def clean_and_slope(self, noisy: Tensor, sigma: float) -> tuple[Tensor, Tensor]:
         """x0, and the gradient of the mean log f with respect to `noisy`."""
-        denoiser, draws = self.drawing.denoiser, self._draws()
+        denoiser, draws = self.drawing.denoiser, self.draws()
         rows = (self.drawing.condition, *draws)
         if self.options.directions:
             slope = torch.zeros_like(noisy)
@@ -109,7 +109,7 @@ class Guide:
 
     def _errors(self, clean: Tensor, condition: Condition, views: Tensor, probe: Tensor) -> Tensor:
         """R of every view, in one call of the denoiser for each of its steps."""
-        images = augmented(clean, views, self.options.view_strength or 0)
+        images = augmented(clean, views, self.options.view_strength)
         if self.options.relative:
             images = torch.cat([images, transposed(images)])
         copies = len(images) // len(clean)
@@ -118,7 +118,7 @@ class Guide:
         )
         return torch.sub(*errors.log().chunk(2)) if self.options.relative else errors
 
-    def _draws(self) -> tuple[Tensor, Tensor]:
+    def draws(self) -> tuple[Tensor, Tensor]:
         return self.drawing.noise.uniform(self.options.views, 3), self.drawing.fresh()
 
     def _steps(self) -> Iterator[tuple[float, float, float, bool]]:
@@ -131,7 +131,6 @@ class Guide:
 
     @cached_property
     def _levels(self) -> list[float]:
-        assert self.options.steps is not None
         return self.drawing.denoiser.schedule.grid(self.options.steps)
 
     @property

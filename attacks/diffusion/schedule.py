@@ -99,7 +99,7 @@ Schedule = Discrete | Continuous
 
 def fresh_noise(sigma: float, lower: float) -> float:
     """How much of the noise at `lower` is new, in ancestral sampling."""
-    return lower * math.sqrt(1 - (lower / sigma) ** 2)
+    return lower * math.sqrt(max(1 - (lower / sigma) ** 2, 0))
 
 
 def step(noisy: Tensor, clean: Tensor, sigma: float, lower: float, eta: float = 0) -> Tensor:

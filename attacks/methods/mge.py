@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from attacks.catalogue import Situation, attack
 from attacks.diffusion.options import ExtractionOptions, usual_sigma
@@ -13,10 +13,19 @@ if TYPE_CHECKING:
     from attacks.diffusion.sampling import Drawing
 
 ERROR_CALLS = {"pia": 2, "denoising-loss": 1, "secmi": 11}
-CALIBRATED: dict[str, Any] = {"steps": 25, "relative": True, "view_strength": 0.25}
-PAPER: dict[str, Any] = {"steps": 100, "relative": False, "view_strength": 1, "strength": 70, "temperature": 15}
-PRESETS = {
-    "calibrated": CALIBRATED,
+PAPER: dict[str, Any] = {
+    "steps": 100,
+    "relative": False,
+    "view_strength": 1,
+    "branches": 4,
+    "guide_from": 0.64,
+    "guide_until": 0.2,
+    "guide_every": 0.04,
+    "strength": 70,
+    "temperature": 15,
+}
+PRESETS: dict[str, dict[str, Any]] = {
+    "calibrated": {},
     "paper": PAPER,
     "paper-edm": PAPER | {"steps": 25, "strength": 20},
     "paper-sd": PAPER | {"steps": 25, "temperature": 10, "guide_from": 0.48},
@@ -27,12 +36,12 @@ class MgeOptions(ExtractionOptions):
     usual_candidates = 64
 
     preset: Literal["calibrated", "paper", "paper-edm", "paper-sd"] = "calibrated"
-    """It fills in the options that are left out. A pilot run finds what is still open."""
-    steps: int | None = Field(None, ge=2, le=1000)
+    """It changes the defaults below. A pilot run finds what is still open."""
+    steps: int = Field(25, ge=2, le=1000)
     score: Literal["pia", "denoising-loss", "secmi"] = "pia"
     sigma: PositiveFloat | None = None
     """The noise level of `pia` and `denoising-loss`."""
-    relative: bool | None = None
+    relative: bool = True
     """Whether R is the log-ratio to the transposed image's, so that a smooth image gains nothing."""
     threshold: float | None = None
     """The paper's tau."""
@@ -40,16 +49,16 @@ class MgeOptions(ExtractionOptions):
     """The paper's phi."""
     strength: NonNegativeFloat | None = None
     """The paper's s."""
-    push: PositiveFloat = 0.2
+    push: PositiveFloat = 1
     """The pilot sets the strength at which a guided step moves the clean estimate by this much a pixel."""
     views: int = Field(4, ge=0, le=4)
     """Of colour, scale, translation and cutout, in this order."""
-    view_strength: float | None = Field(None, gt=0, le=2)
-    guide_from: float = Field(0.64, ge=0, le=1)
+    view_strength: float = Field(0.1, gt=0, le=2)
+    guide_from: float = Field(0.48, ge=0, le=1)
     """Positions run from 1, which is pure noise, to 0."""
-    guide_until: float = Field(0.2, ge=0, le=1)
-    guide_every: float = Field(0.04, gt=0, le=1)
-    branches: int = Field(4, ge=1, le=64)
+    guide_until: float = Field(0.16, ge=0, le=1)
+    guide_every: float = Field(0.08, gt=0, le=1)
+    branches: int = Field(1, ge=1, le=64)
     branch_at: float = Field(0.5, ge=0, le=1)
     estimate: int = Field(1, ge=1, le=100)
     """The steps taken to estimate the clean image."""
@@ -58,15 +67,17 @@ class MgeOptions(ExtractionOptions):
     repulsion: float = Field(0, ge=0, le=10)
     """The strength of de-duplication guidance."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_preset(cls, given: Any) -> Any:
+        return PRESETS.get(str(given.get("preset", "calibrated")), {}) | given if isinstance(given, dict) else given
+
     def resolve(self, situation: Situation) -> Self:
-        defaults = PRESETS[self.preset] | {"sigma": usual_sigma(situation)}
-        given = self.model_dump(exclude_unset=True, exclude_none=True)
-        return super().resolve(situation).model_copy(update=defaults | given)
+        return super().resolve(situation).model_copy(update={"sigma": self.sigma or usual_sigma(situation)})
 
     @property
     def calls(self) -> float:
-        assert self.steps is not None
-        errors = ERROR_CALLS[self.score] * max(self.views, 1) * (1 + bool(self.relative))
+        errors = ERROR_CALLS[self.score] * max(self.views, 1) * (1 + self.relative)
         guided = min(1 / self.guide_every, self.steps) * max(self.guide_from - self.guide_until, 0) + 1
         shared = self.branch_at + (1 - self.branch_at) / self.branches
         return shared * (self.steps + guided * (errors + self.estimate) * 2 * max(self.directions, 1))
