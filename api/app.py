@@ -2,10 +2,13 @@
 
 from fastapi import FastAPI
 from fastapi.responses import RedirectResponse
+from fastapi.staticfiles import StaticFiles
 
+from api.dashboard import pages, signing_in
 from api.deps import Service
 from api.problems import DOCUMENTED, install_problems
-from api.routes import attacks, datasets, events, health, jobs, keys, models, policies
+from api.reports.pages import STATIC
+from api.routes import attacks, callbacks, datasets, events, health, hooks, jobs, keys, models, policies, results
 from seepage import __version__
 
 DESCRIPTION = """Tells a team whether its own models leak their training data.
@@ -25,8 +28,11 @@ def create_app(service: Service) -> FastAPI:
     )
     app.state.service = service
     install_problems(app)
-    for resource in (models, datasets, jobs, attacks, policies, events, keys):
+    for resource in (models, datasets, jobs, results, attacks, policies, hooks, callbacks, events, keys):
         app.include_router(resource.router, prefix="/v1", responses=DOCUMENTED)
-    app.include_router(health.router)
-    app.add_api_route("/", lambda: RedirectResponse("docs"), include_in_schema=False)
+    for beside in (health, signing_in, pages):
+        app.include_router(beside.router)
+    app.mount("/static", StaticFiles(directory=STATIC))
+    for path in ("/", "/ui"):
+        app.add_api_route(path, lambda: RedirectResponse(signing_in.HOME), include_in_schema=False)
     return app

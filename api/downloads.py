@@ -1,7 +1,12 @@
-"""Copy a model from the Hugging Face Hub, or data from S3, where the operator allows it."""
+"""Copy files from the Hugging Face Hub, S3 or a URL, where the operator allows it."""
 
 import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
+from typing import IO
+
+import httpx
 
 from models_registry.extras import require
 from models_registry.plain_folders import COMPONENTS, SUFFIXES
@@ -9,8 +14,10 @@ from seepage.errors import InputError, explaining, listing
 from seepage.packing import zip_files, zip_folder
 from store.settings import Settings
 from workers.guard import require_allowed
+from workers.relay import relay_to
 
 MOST_OBJECTS = 1_000_000
+REPLY_SECONDS = 20
 
 
 def download_from_hub(pinned: str, scratch: Path, settings: Settings) -> Path:
@@ -22,7 +29,7 @@ def download_from_hub(pinned: str, scratch: Path, settings: Settings) -> Path:
         files = hub.model_info(repository, revision=commit, files_metadata=True).siblings
         names = {file.rfilename for file in files}
         wanted = [file for file in files if _is_needed(PurePosixPath(file.rfilename), names)]
-        _refuse_size(sum(file.size or 0 for file in wanted), settings)
+        refuse_size(sum(file.size or 0 for file in wanted), settings)
         for file in wanted:
             hub.hf_hub_download(repository, file.rfilename, revision=commit, local_dir=folder)
     zip_folder(folder, scratch / "download")
@@ -53,7 +60,7 @@ def download_from_s3(uri: str, scratch: Path, settings: Settings) -> Path:
     s3, path = require("boto3", "boto3", "s3").Session().client("s3"), scratch / "download"
     with explaining(f"{uri} cannot be read", "Check the URI, and the service's AWS credentials."):
         if key and not key.endswith("/"):
-            _refuse_size(s3.head_object(Bucket=bucket, Key=key)["ContentLength"], settings)
+            refuse_size(s3.head_object(Bucket=bucket, Key=key)["ContentLength"], settings)
             s3.download_file(bucket, key, str(path))
             return path
         pages = s3.get_paginator("list_objects_v2").paginate(
@@ -62,7 +69,7 @@ def download_from_s3(uri: str, scratch: Path, settings: Settings) -> Path:
         objects = [item for page in pages for item in page.get("Contents", ()) if not item["Key"].endswith("/")]
         if not 0 < len(objects) <= MOST_OBJECTS:
             raise InputError(f"The prefix must hold from 1 to {MOST_OBJECTS:,} objects. Check it, or use a sample.")
-        _refuse_size(sum(item["Size"] for item in objects), settings)
+        refuse_size(sum(item["Size"] for item in objects), settings)
         bodies = (
             (item["Key"].removeprefix(key), s3.get_object(Bucket=bucket, Key=item["Key"])["Body"]) for item in objects
         )
@@ -70,6 +77,24 @@ def download_from_s3(uri: str, scratch: Path, settings: Settings) -> Path:
     return path
 
 
-def _refuse_size(size: int, settings: Settings) -> None:
+@contextmanager
+def guarded_client(url: str, settings: Settings, headers: Mapping[str, str] | None = None) -> Iterator[httpx.Client]:
+    """One that reaches only the allowed host of `url`, and follows no redirect."""
+    with relay_to(url, settings) as relay:
+        transport = httpx.HTTPTransport(uds=str(relay), verify=url.startswith("https"))
+        with httpx.Client(transport=transport, headers=headers, timeout=REPLY_SECONDS, trust_env=False) as client:
+            yield client
+
+
+def copy_reply(client: httpx.Client, url: str, sink: IO[bytes], settings: Settings, before: int = 0) -> int:
+    """Returns the bytes written, including those `before`."""
+    with client.stream("GET", url) as reply:
+        for chunk in reply.raise_for_status().iter_bytes(2**20):
+            refuse_size(before := before + len(chunk), settings)
+            sink.write(chunk)
+    return before
+
+
+def refuse_size(size: int, settings: Settings) -> None:
     if size > settings.max_upload_mb << 20:
         raise InputError(f"It is over {settings.max_upload_mb:,} MiB. Use a sample, or raise SEEPAGE_MAX_UPLOAD_MB.")

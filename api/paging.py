@@ -15,7 +15,7 @@ Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
-class _Paging:
+class Pager:
     cursor: Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description="A page's `next_cursor`.")] = None
     limit: Annotated[int, Query(ge=1, le=500)] = 50
 
@@ -37,4 +37,4 @@ class _Paging:
             )
 
 
-Paging = Annotated[_Paging, Depends()]
+Paging = Annotated[Pager, Depends()]

@@ -3,15 +3,18 @@
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import urlencode
 
 import structlog
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
 from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from api.dashboard.showing import show
 from seepage.errors import Fault, InputError, SeepageError
 from seepage.schemas.base import Problem, faults_of
 from store.errors import ConflictError, GoneError, NotFoundError
@@ -38,14 +41,20 @@ def problem(status: int, faults: Sequence[Fault], headers: Mapping[str, str] | N
 
 
 async def _to_problem(request: Request, error: Exception) -> Response:
+    status, faults, headers = 422, [Fault("", str(error))], None
     if isinstance(error, RequestValidationError):
         # The first part of a location only says "body" or "query".
-        return problem(422, faults_of({**item, "loc": item["loc"][1:] or item["loc"]} for item in error.errors()))
-    if isinstance(error, HTTPException):
-        return problem(error.status_code, [Fault("", error.detail)], error.headers)
-    if isinstance(error, InputError):
-        return problem(STATUSES.get(type(error), 422), error.faults)
-    return problem(422, [Fault("", str(error))])
+        faults = faults_of({**item, "loc": item["loc"][1:] or item["loc"]} for item in error.errors())
+    elif isinstance(error, HTTPException):
+        status, faults, headers = error.status_code, [Fault("", error.detail)], error.headers
+    elif isinstance(error, InputError):
+        status, faults = STATUSES.get(type(error), 422), error.faults
+    if not (request.method == "GET" and request.url.path.startswith("/ui/")):
+        return problem(status, faults, headers)
+    if status == 401:
+        wanted = f"{request.url.path}?{request.url.query}".rstrip("?")
+        return RedirectResponse(f"/ui/sign-in?{urlencode({'next': wanted})}", 303)
+    return show(request, None, "error", status, title=HTTPStatus(status).phrase, detail="\n".join(map(str, faults)))
 
 
 class Backstop:
@@ -68,6 +77,8 @@ class Backstop:
         async def watched(message: Message) -> None:
             nonlocal started
             started = True
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), (b"x-content-type-options", b"nosniff")]
             await send(message)
 
         try:

@@ -13,6 +13,7 @@ from sqlalchemy.exc import ArgumentError, OperationalError
 import migrations
 from api.app import create_app
 from api.deps import Service
+from api.hooks.agent import running_agent
 from seepage.errors import SeepageError
 from store import keys
 from store.database import Store
@@ -111,13 +112,14 @@ def _serve_http(
     announce: Callable[[], None],
 ) -> None:
     broker = celery_app(store.settings)
-    app = create_app(Service(store, launcher, broker))
+    app = create_app(service := Service(store, launcher, broker))
     server = uvicorn.Server(
         uvicorn.Config(app, log_config=None, lifespan="off", ws="none", timeout_graceful_shutdown=3)
     )
     serving = threading.Thread(target=server.run, args=[[listener]], daemon=True)
     with ExitStack() as stack:
         own = None if store.settings.broker_url else stack.enter_context(Worker(store, launcher, broker))
+        stack.enter_context(running_agent(service))
         serving.start()
         announce()
         _wait(stop, lambda: serving.is_alive() and (own is None or own.alive))

@@ -1,5 +1,6 @@
 """Register a dataset or a model version. A runner reads it first, and nothing is stored unless it is sound."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,9 +14,10 @@ from seepage.schemas.datasets import Dataset, DatasetInfo, DatasetRequest, Datas
 from seepage.schemas.models import ModelInfo, ModelSpec, ModelVersion, VersionRequest
 from store.blobs import Staged
 from store.credentials import encrypt
+from store.database import Store
 from store.datasets import add_dataset, find_dataset, same_dataset
 from store.events import Actor
-from store.models import add_version, find_version
+from store.models import add_version, find_version, replayed_version
 from workers.runner.protocol import Credentials, InspectDataset, InspectModel, ModelSource, Task
 from workers.sources import data_source, model_source
 
@@ -25,11 +27,12 @@ def register_dataset(
 ) -> tuple[Dataset, bool]:
     """The dataset, and whether it is new."""
     store = service.store
+    file = file or _known_file(store, actor, asked.sha256, scratch)
     if (file is None) == (asked.uri is None):
         raise InputError(Fault("file", "Give either a file, as in `curl -F file=@PATH`, or a `uri`."))
     with blaming("uri"):
         staged = Staged.of(file or download_from_s3(asked.uri or "", scratch, store.settings))
-    spec = DatasetSpec(**asked.model_dump(exclude={"name", "uri"}))
+    spec = DatasetSpec(**asked.model_dump(exclude={"name", "uri", "sha256"}))
     with store.read() as session:
         if existing := same_dataset(session, actor.project_id, asked.name, staged.sha256, spec):
             return existing, False
@@ -39,9 +42,16 @@ def register_dataset(
 
 
 def register_version(
-    service: Service, actor: Actor, name: str, asked: VersionRequest, file: Path | None, scratch: Path
+    service: Service,
+    actor: Actor,
+    name: str,
+    asked: VersionRequest,
+    file: Path | None,
+    scratch: Path,
+    idempotency_key: str | None = None,
 ) -> ModelVersion:
     store = service.store
+    file = file or _known_file(store, actor, asked.sha256, scratch)
     _check_sources(asked, file)
     spec, credentials = _split_secrets(asked)
     source = ModelSource(spec=spec, credentials=credentials)
@@ -56,6 +66,9 @@ def register_version(
     with blaming("hub"):
         file = download_from_hub(spec.hub, scratch, store.settings) if spec.hub else file
     staged = Staged.of(file) if file else None
+    with store.read() as session:
+        if earlier := replayed_version(session, actor.project_id, name, idempotency_key, staged, spec):
+            return earlier
     source.path = file
     task = InspectModel(source=source, sample=sample, predictions=asked.predictions)
     with blaming("endpoint" if spec.endpoint else "file"):
@@ -64,7 +77,19 @@ def register_version(
         raise InputError(Fault("architecture", f"Only bare weights and runs take one, and this is {info.format}."))
     sealed = encrypt(store.settings, credentials.model_dump_json()) if credentials != Credentials() else None
     with store.write() as session:
-        return add_version(session, store.blobs, actor, name, staged, spec, info, credentials=sealed)
+        return add_version(
+            session, store.blobs, actor, name, staged, spec, info, credentials=sealed, idempotency_key=idempotency_key
+        )
+
+
+def _known_file(store: Store, actor: Actor, sha256: str | None, scratch: Path) -> Path | None:
+    """A link of its own, which outlasts the deletion of whatever else has these bytes."""
+    if sha256 is None:
+        return None
+    with suppress(FileNotFoundError):
+        (scratch / sha256).hardlink_to(store.blobs.path(actor.project_id, sha256))
+        return scratch / sha256
+    raise InputError(Fault("sha256", "The project has no file with that hash. Upload the file."))
 
 
 def _inspect(service: Service, task: Task, scratch: Path) -> Any:
@@ -82,13 +107,6 @@ def _check_sources(asked: VersionRequest, file: Path | None) -> None:
         ]
     elif asked.endpoint.url.username or asked.endpoint.url.password:
         faults.append(Fault("endpoint.url", "It holds a user name or password. Give credentials in `headers`."))
-    if not all(
-        value.get_secret_value().isascii() and value.get_secret_value().isprintable()
-        for value in asked.headers.values()
-    ):
-        faults.append(Fault("headers", "A value holds a line break or a character outside ASCII. Remove it."))
-    if "host" in map(str.lower, asked.headers):
-        faults.append(Fault("headers", "`Host` could lead to a host that is not allowed. Put the host in the URL."))
     if asked.predictions and not asked.sample:
         faults.append(Fault("predictions", "They are for the first records of a dataset. Name it as `sample`."))
     if faults:
@@ -108,5 +126,5 @@ def _split_secrets(asked: VersionRequest) -> tuple[ModelSpec, Credentials]:
 
 def _inherit(spec: ModelSpec, architecture: ModelSpec, ref: str) -> None:
     spec.architecture = ref
-    for name in ("preprocessing", "max_tokens", "classes", "output", "output_name"):
+    for name in ("preprocessing", "max_tokens", "classes", "output", "output_name", "denoiser"):
         setattr(spec, name, getattr(spec, name) or getattr(architecture, name))

@@ -9,10 +9,10 @@ from operator import or_
 from pydantic import ValidationError
 
 from attacks.catalogue import LACKING, Attack, Demand, Situation, catalogue, planned
-from attacks.grading.assurance import counts_under, doubts, unmet_requirements, within_access
+from attacks.grading.assurance import counts_under, doubts, unmet_requirements
 from attacks.grading.roc import Roc, Sizes
 from seepage.errors import Fault, InputError, blaming, listing
-from seepage.schemas.base import Access
+from seepage.schemas.base import Access, within_access
 from seepage.schemas.jobs import UPDATE_ROLES, AttackChoice, Omission, SetRole
 from seepage.schemas.policies import Policy
 from seepage.schemas.reports import Reason
@@ -29,11 +29,7 @@ def choose_attacks(
     wanted: Sequence[AttackChoice], situation: Situation, policy: Policy
 ) -> tuple[list[AttackChoice], list[Omission]]:
     """The attacks to run with every option filled in, and the reason for each of the others."""
-    faults = [
-        Fault("policy.required_attacks", _unknown("attack", name, list(catalogue())))
-        for name in policy.required_attacks
-        if name not in catalogue()
-    ]
+    faults = unknown_attacks("policy.required_attacks", policy.required_attacks)
     situation = replace(situation, weights_count=counts_under(policy, "weights"))
     possible = [name for name, attack in catalogue().items() if _why_not_usual(attack, situation) is None]
     chosen: dict[str, AttackChoice] = {}
@@ -60,6 +56,10 @@ def choose_attacks(
         if name not in chosen and attack.for_diffusion == ("denoiser" in situation.has)
     ]
     return list(chosen.values()), skipped
+
+
+def unknown_attacks(field: str, names: Sequence[str]) -> list[Fault]:
+    return [Fault(field, _unknown("attack", name, list(catalogue()))) for name in names if name not in catalogue()]
 
 
 def extra_queries(choice: AttackChoice, records: int) -> int:

@@ -41,6 +41,8 @@ class RecordSet:
     groups: NDArray[Any] | None = None
     answered: Mask | None = None
     """Which rows the models can answer for, where that is not all of them."""
+    earlier: Mask | None = None
+    """Which rows the previous version was trained on. They were not added, and are no non-members."""
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,11 @@ def select(sets: Sequence[RecordSet], *, limit: int, seed: int) -> Selection:
     *trained, outside = sets
     shared = [_shared(records, outside) for records in trained]
     shared.append(np.any([_shared(outside, records) for records in trained], axis=0))
+    if outside.earlier is not None:
+        shared[-1] |= outside.earlier
+    for position, records in enumerate(trained):
+        if records.earlier is not None:
+            shared[position] &= ~records.earlier
     parts = [
         _sample(index, records, _usable(records, both), limit, seed)
         for index, (records, both) in enumerate(zip(sets, shared, strict=True))
@@ -160,6 +167,8 @@ def _isin(values: Hashes, others: Hashes) -> Mask:
 
 
 def _usable(records: RecordSet, shared: Mask) -> Ints:
+    if records.earlier is not None:
+        shared = shared | records.earlier
     if shared.all():
         raise InputError(
             f"Every record or subject of '{records.name}' is among both the training records and the "

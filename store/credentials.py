@@ -1,4 +1,4 @@
-"""Endpoint credentials, encrypted at rest."""
+"""Credentials and sessions, encrypted."""
 
 import base64
 import hashlib
@@ -17,13 +17,13 @@ def encrypt(settings: Settings, plain: str) -> str:
     return _cipher(settings).encrypt(plain.encode()).decode()
 
 
-def decrypt(settings: Settings, token: str) -> str:
+def decrypt(settings: Settings, token: str, seconds: int | None = None) -> str:
     try:
-        return _cipher(settings).decrypt(token).decode()
+        return _cipher(settings).decrypt(token.encode(), seconds).decode()
     except InvalidToken as error:
         raise InputError(
-            "The endpoint's credentials cannot be decrypted. Give the API and every worker the same "
-            "SEEPAGE_SECRET_KEY, or register the endpoint again."
+            "Stored credentials cannot be decrypted. Give the API and every worker the same "
+            "SEEPAGE_SECRET_KEY, or give the credentials again."
         ) from error
 
 

@@ -26,6 +26,11 @@ def find_dataset(session: Session, project_id: int, name: str) -> DatasetRow:
     return row
 
 
+def newest_datasets(session: Session, project_id: int, most: int) -> list[str]:
+    names = select(DatasetRow.name).where(DatasetRow.project_id == project_id)
+    return list(session.scalars(names.order_by(DatasetRow.id.desc()).limit(most)))
+
+
 def same_dataset(session: Session, project_id: int, name: str, sha256: str, spec: DatasetSpec) -> Dataset | None:
     """The dataset of this name if it is the same one, and None if the name is free."""
     if (row := _named(session, project_id, name)) is None:

@@ -63,7 +63,7 @@ def _purge_jobs(session: Session, blobs: Blobs, actor: Actor, uses: ColumnElemen
         if job.status in ACTIVE:
             end_job(session, actor, job, "cancelled")
         if job.purged_at is None:
-            job.result, job.error, job.purged_at = None, None, now()
+            job.result, job.figures, job.error, job.purged_at = None, None, None, now()
             record(session, actor, "job.purged", f"jobs/{job.public_id}")
         artifacts = delete(ArtifactRow).where(ArtifactRow.job_id == job.id).returning(ArtifactRow.sha256)
         for sha256 in session.scalars(artifacts).all():

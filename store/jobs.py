@@ -1,16 +1,17 @@
 """Jobs as their users see them: made, shown and cancelled. `store.leases` is the workers' side."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from sqlalchemy import delete, select
+from sqlalchemy import Select, delete, select
 from sqlalchemy.orm import Session
 
 from seepage.errors import Fault, InputError
 from seepage.schemas.jobs import Job, JobRequest, JobStatus, Plan, Reference, SetRole
 from seepage.schemas.policies import Policy
+from store.callbacks import announce
 from store.datasets import find_dataset
 from store.errors import ConflictError, GoneError, NotFoundError
 from store.events import Actor, record
@@ -46,6 +47,8 @@ class JobInputs:
     references: list[tuple[VersionRow, DatasetRow]]
     """Each with what it was trained on."""
     embedding: VersionRow | None
+    earlier: DatasetRow | None
+    """What the previous version was trained on, where the added records are to be worked out."""
 
 
 def resolve(session: Session, project_id: int, request: JobRequest) -> JobInputs:
@@ -62,10 +65,15 @@ def resolve(session: Session, project_id: int, request: JobRequest) -> JobInputs
     versions = [find(find_version, f"updates.{index}.previous", update.previous) for index, update in updates]
     versions.append(find(find_version, "model", request.model))
     names: list[tuple[str, SetRole | None, str]] = [("members", "member", request.members)] if request.members else []
-    names += [(f"updates.{index}.{update.change[0]}", *update.change) for index, update in updates]
+    names += [
+        (f"updates.{index}.{update.role}", update.role, str(update.added or update.removed or request.members))
+        for index, update in updates
+    ]
     names += [("non_members", "non_member", request.non_members)] if request.non_members else []
     names += [("snapshot.datasets", None, name) for name in (request.snapshot.datasets if request.snapshot else ())]
     sets = [NamedSet(field, role, find(find_dataset, field, name)) for field, role, name in names]
+    before = request.updates[0].previous_members if updates else None
+    earlier = find(find_dataset, "updates.0.previous_members", before) if before else None
     base = find(find_version, "base", request.base) if request.base else None
     embedding = find(find_version, "embedding", request.embedding) if request.embedding else None
     references = [
@@ -87,7 +95,7 @@ def resolve(session: Session, project_id: int, request: JobRequest) -> JobInputs
         "references": [Reference(model=version.ref, members=members.name) for version, members in references],
         "policy": policy,
     }
-    return JobInputs(request.model_copy(update=exact), policy, versions, sets, base, references, embedding)
+    return JobInputs(request.model_copy(update=exact), policy, versions, sets, base, references, embedding, earlier)
 
 
 def _digest(request: JobRequest) -> str:
@@ -124,12 +132,15 @@ def create_job(
         request=inputs.request.model_dump(mode="json"),
         plan=plan.model_dump(mode="json"),
         wants_gpu=wants_gpu,
+        model_name=inputs.versions[-1].model.name,
+        model_ref=inputs.request.model,
     )
     session.add(row)
     session.flush()
     aids = [inputs.base, inputs.embedding, *(version for version, _ in inputs.references)]
     versions = [*inputs.versions, *filter(None, aids)]
     datasets = [*(named.row for named in inputs.sets), *(members for _, members in inputs.references)]
+    datasets += filter(None, [inputs.earlier])
     session.add_all(JobInputRow(job_id=row.id, version_id=version.id) for version in versions)
     session.add_all(JobInputRow(job_id=row.id, dataset_id=dataset.id) for dataset in datasets)
     record(session, caller, "job.submitted", f"jobs/{row.public_id}", request=row.request)
@@ -139,6 +150,19 @@ def create_job(
 def show_job(row: JobRow) -> Job:
     copied = {field: getattr(row, field) for field in Job.model_fields.keys() - {"id", "attempts"}}
     return Job(id=row.public_id, attempts=row.attempt, **copied)
+
+
+def jobs_of(project_id: int, status: str | None, verdict: str | None, model: str | None) -> Select[JobRow]:
+    """`model` is a name, or `name:version`."""
+    filters = {"status": status, "verdict": verdict, "model_ref" if ":" in (model or "") else "model_name": model}
+    return select(JobRow).filter_by(project_id=project_id, **{name: value for name, value in filters.items() if value})
+
+
+def latest_audits(session: Session, project_id: int, refs: Sequence[str]) -> dict[str, Job]:
+    """For each model version, the last job that gave it a verdict."""
+    judged = [jobs_of(project_id, "succeeded", None, ref).with_only_columns(JobRow.id) for ref in refs]
+    last = [query.order_by(JobRow.id.desc()).limit(1).scalar_subquery() for query in judged]
+    return {row.model_ref: show_job(row) for row in session.scalars(select(JobRow).where(JobRow.id.in_(last)))}
 
 
 def find_job(session: Session, project_id: int, public_id: str, *, lock: bool = False) -> JobRow:
@@ -172,6 +196,7 @@ def end_job(session: Session, actor: Actor, row: JobRow, status: JobStatus, **de
     session.execute(delete(JournalRow).where(JournalRow.job_id == row.id))
     session.execute(delete(ShardRow).where(ShardRow.job_id == row.id))
     record(session, actor, f"job.{status}", f"jobs/{row.public_id}", **details)
+    announce(session, row)
 
 
 def cancel_job(session: Session, actor: Actor, public_id: str) -> JobRow:

@@ -3,8 +3,9 @@
 import hashlib
 import secrets
 from dataclasses import dataclass
+from typing import get_args
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from seepage.schemas.access import Key, NewKey, Role
@@ -22,6 +23,9 @@ class Caller(Actor):
     key_id: int
     role: str
 
+    def may(self, needed: Role) -> bool:
+        return get_args(Role).index(self.role) >= get_args(Role).index(needed)
+
 
 def _digest(secret: str) -> str:
     # Keys are long and random, so a slow password hash would add nothing.
@@ -33,7 +37,15 @@ def show_key(row: KeyRow) -> Key:
 
 
 def authenticate(session: Session, secret: str) -> Caller | None:
-    row = session.scalar(select(KeyRow).where(KeyRow.digest == _digest(secret), KeyRow.revoked_at.is_(None)))
+    return _caller(session, KeyRow.digest == _digest(secret))
+
+
+def holder_of(session: Session, key_id: int) -> Caller | None:
+    return _caller(session, KeyRow.id == key_id)
+
+
+def _caller(session: Session, which: ColumnElement[bool]) -> Caller | None:
+    row = session.scalar(select(KeyRow).where(which, KeyRow.revoked_at.is_(None)))
     return None if row is None else Caller(row.project_id, f"{row.name} ({row.public_id})", row.id, row.role)
 
 

@@ -93,6 +93,7 @@ def succeed(session: Session, blobs: Blobs, lease: Lease, report: Report, files:
         publish(session, blobs, lease, name, staged)
     row = lease.hold(session)
     row.result, row.verdict, row.error = report.model_dump(mode="json"), report.verdict, None
+    row.figures = report.figures.model_dump(mode="json")
     row.progress = Progress(stage="done", fraction=1).model_dump()
     waived = {reason.code: reason.remedy for reason in report.waived}
     end_job(session, lease.actor, row, "succeeded", verdict=report.verdict, waived=waived)

@@ -3,6 +3,7 @@
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
+from seepage.errors import Fault, InputError
 from seepage.schemas.models import Model, ModelInfo, ModelSpec, ModelVersion
 from store.blobs import Blobs, Staged
 from store.database import lock_project
@@ -41,6 +42,23 @@ def find_version(session: Session, project_id: int, ref: str) -> VersionRow:
     return row
 
 
+def newest_versions(session: Session, project_id: int, most: int) -> list[str]:
+    refs = select(ModelRow.name, VersionRow.number).join(VersionRow).where(ModelRow.project_id == project_id)
+    return [f"{name}:{number}" for name, number in session.execute(refs.order_by(VersionRow.id.desc()).limit(most))]
+
+
+def replayed_version(
+    session: Session, project_id: int, name: str, idempotency_key: str | None, staged: Staged | None, spec: ModelSpec
+) -> ModelVersion | None:
+    """The version that was already registered under this key."""
+    keyed = versions_of(project_id, name).where(VersionRow.idempotency_key == idempotency_key)
+    if idempotency_key is None or (row := session.scalar(keyed)) is None:
+        return None
+    if (row.sha256, show_version(row).spec) != (staged and staged.sha256, spec):
+        raise InputError(Fault("Idempotency-Key", "It was used for a different version. Use a new key for each."))
+    return show_version(row)
+
+
 def add_version(
     session: Session,
     blobs: Blobs,
@@ -52,8 +70,11 @@ def add_version(
     *,
     credentials: str | None = None,
     snapshot_job_id: int | None = None,
+    idempotency_key: str | None = None,
 ) -> ModelVersion:
     lock_project(session, actor.project_id)
+    if earlier := replayed_version(session, actor.project_id, name, idempotency_key, staged, spec):
+        return earlier
     model = session.scalar(select(ModelRow).where(ModelRow.project_id == actor.project_id, ModelRow.name == name))
     model = model or ModelRow(project_id=actor.project_id, name=name, last_number=0)
     architecture = find_version(session, actor.project_id, spec.architecture) if spec.architecture else None
@@ -66,6 +87,7 @@ def add_version(
         spec=spec.model_dump(mode="json"),
         info=info.model_dump(mode="json"),
         credentials=credentials,
+        idempotency_key=idempotency_key,
         architecture=architecture,
         snapshot_job_id=snapshot_job_id,
     )

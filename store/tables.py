@@ -153,6 +153,7 @@ class VersionRow(Base):
     spec: Mapped[Json]
     info: Mapped[Json]
     credentials: Mapped[str | None]
+    idempotency_key: Mapped[str | None]
     architecture_id: Mapped[int | None] = mapped_column(ForeignKey("model_versions.id"), index=True)
     snapshot_job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"), index=True)
     created_at: Mapped[Created]
@@ -190,6 +191,9 @@ class JobRow(Base):
         UniqueConstraint("key_id", "idempotency_key"),
         Index(None, "project_id", "id"),
         Index(None, "status", "project_id", "id"),
+        Index(None, "project_id", "verdict", "id"),
+        Index(None, "project_id", "model_name", "id"),
+        Index(None, "project_id", "model_ref", "id"),
     )
 
     id: Mapped[Serial]
@@ -201,6 +205,8 @@ class JobRow(Base):
     request: Mapped[Json]
     plan: Mapped[Json] = mapped_column(deferred=True)
     wants_gpu: Mapped[bool]
+    model_name: Mapped[str] = mapped_column(server_default="")
+    model_ref: Mapped[str] = mapped_column(server_default="")
 
     status: Mapped[str] = mapped_column(default="queued")
     attempt: Mapped[int] = mapped_column(default=0)
@@ -210,6 +216,7 @@ class JobRow(Base):
     progress: Mapped[Json] = mapped_column(default=dict)
 
     verdict: Mapped[str | None]
+    figures: Mapped[Json | None]
     result: Mapped[Json | None] = mapped_column(deferred=True)
     error: Mapped[str | None]
     created_at: Mapped[Created]
@@ -268,3 +275,80 @@ class WorkerRow(Base):
     queue: Mapped[str]
     protections: Mapped[Json]
     seen_at: Mapped[datetime]
+
+
+class HookRow(Base):
+    __tablename__ = "hooks"
+    __table_args__ = (UniqueConstraint("project_id", "name"),)
+
+    id: Mapped[Serial]
+    public_id: Mapped[str] = mapped_column(unique=True, default=public_id)
+    project_id: Mapped[ProjectId]
+    name: Mapped[str]
+    settings: Mapped[Json]
+    sealed: Mapped[str]
+    key_id: Mapped[int] = mapped_column(ForeignKey("keys.id"))
+    """The key that its jobs are submitted under. Nobody knows its secret."""
+    service_url: Mapped[str]
+    since: Mapped[int]
+    """Versions made up to this time, by the registry's own clock, are older than the hook."""
+    poll_at: Mapped[Created]
+    lease_until: Mapped[Created]
+    error: Mapped[str | None]
+    created_at: Mapped[Created]
+
+
+class PullRow(Base):
+    """A registry's version. The constraint is what makes a repeated delivery harmless."""
+
+    __tablename__ = "pulls"
+    __table_args__ = (UniqueConstraint("hook_id", "version", "made"), Index(None, "state", "hook_id"))
+
+    id: Mapped[Serial]
+    hook_id: Mapped[int] = mapped_column(ForeignKey("hooks.id"))
+    version: Mapped[str]
+    made: Mapped[int]
+    """By the registry's clock, since a deleted model's numbers are used again. 0 where it does not say."""
+    sealed: Mapped[str]
+    """Where the model is, which may be a signed URL."""
+    wanted: Mapped[Json]
+    """The datasets that the version names."""
+    state: Mapped[str] = mapped_column(default="waiting")
+    round: Mapped[int] = mapped_column(default=0)
+    """It rises when the version names other datasets, and so is audited again."""
+    failures: Mapped[int] = mapped_column(default=0)
+    due_at: Mapped[Created]
+    model: Mapped[str | None]
+    members: Mapped[str | None]
+    job: Mapped[str | None]
+    note: Mapped[str | None]
+    created_at: Mapped[Created]
+
+
+class CallbackRow(Base):
+    __tablename__ = "callbacks"
+    __table_args__ = (UniqueConstraint("project_id", "name"),)
+
+    id: Mapped[Serial]
+    project_id: Mapped[ProjectId]
+    name: Mapped[str]
+    host: Mapped[str]
+    model: Mapped[str | None]
+    sealed: Mapped[str]
+    service_url: Mapped[str]
+    active: Mapped[bool]
+    error: Mapped[str | None]
+    created_at: Mapped[Created]
+
+
+class OutboxRow(Base):
+    """A callback that is still owed. It is written in the transaction that ends the job."""
+
+    __tablename__ = "outbox"
+
+    id: Mapped[Serial]
+    public_id: Mapped[str] = mapped_column(default=public_id)
+    callback_id: Mapped[int] = mapped_column(ForeignKey("callbacks.id"), index=True)
+    body: Mapped[Json]
+    attempts: Mapped[int] = mapped_column(default=0)
+    due_at: Mapped[Created] = mapped_column(index=True)

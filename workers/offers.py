@@ -25,6 +25,7 @@ class Aids:
     base: ModelVersion | None
     references: Sequence[tuple[ModelVersion, Dataset]]
     embedding: ModelVersion | None
+    earlier: Dataset | None
 
 
 def continues_oldest(request: JobRequest, versions: Sequence[ModelVersion]) -> bool:
@@ -109,6 +110,7 @@ def _recipe_faults(request: JobRequest, model: ModelVersion, situation: Situatio
 
 
 def _reference_faults(model: ModelVersion, datasets: NamedDatasets, aids: Aids) -> Iterator[Fault]:
+    trained_on = [("updates.0.previous_members", aids.earlier)] if aids.earlier else []
     for index, (version, members) in enumerate(aids.references):
         field = f"references.{index}"
         if version.spec.endpoint or version.info.output == "labels":
@@ -119,7 +121,9 @@ def _reference_faults(model: ModelVersion, datasets: NamedDatasets, aids: Aids) 
             fit_version(version, [(f"{field}.model", dataset) for _, dataset in datasets], f"{field}.model")
         except InputError as error:
             yield error.faults[0]
+        trained_on.append((f"{field}.members", members))
+    for field, members in trained_on:
         try:
             feed_for(model, members, datasets[0][1])
         except InputError as error:
-            yield Fault(f"{field}.members", f"'{members.name}' does not fit {model.ref}. {error}")
+            yield Fault(field, f"'{members.name}' does not fit {model.ref}. {error}")

@@ -41,6 +41,7 @@ def plan_job(inputs: JobInputs) -> Plan:
         show_version(inputs.base) if inputs.base else None,
         [(show_version(version), show_dataset(members)) for version, members in inputs.references],
         show_version(inputs.embedding) if inputs.embedding else None,
+        show_dataset(inputs.earlier) if inputs.earlier else None,
     )
     versions = [show_version(row) for row in inputs.versions]
     plan = plan_diffusion if versions[-1].info.diffusion else make_plan
@@ -65,5 +66,6 @@ def audit_task(store: Store, job: JobRow, inputs: JobInputs, *, device: str, wan
             for version, members in inputs.references
         ],
         embedding=model(inputs.embedding) if inputs.embedding else None,
+        earlier=data_source(store, inputs.earlier) if inputs.earlier else None,
         wanted=wanted,
     )

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Path, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from sqlalchemy import select
 
-from api.deps import Admin, PathName, Reader, Running, Submitter
+from api.deps import Admin, IdempotencyKey, PathName, Reader, Running, Submitter
 from api.paging import Paging
 from api.registration import register_version
 from api.uploads import documented_body, receive
@@ -20,12 +20,19 @@ Number = Annotated[int, Path(ge=1, lt=10**9)]
 
 @router.post("/{name}/versions", status_code=201, openapi_extra=documented_body(VersionRequest, {}))
 async def create_version(
-    caller: Submitter, service: Running, name: PathName, request: Request, response: Response
+    caller: Submitter,
+    service: Running,
+    name: PathName,
+    request: Request,
+    response: Response,
+    idempotency_key: IdempotencyKey = None,
 ) -> ModelVersion:
     """Register a file, an endpoint or a hub model as the next version. The first version makes the model."""
     with service.store.blobs.scratch() as scratch:
         asked, file = await receive(request, VersionRequest, scratch, service.store.settings)
-        version = await run_in_threadpool(register_version, service, caller, name, asked, file, scratch)
+        version = await run_in_threadpool(
+            register_version, service, caller, name, asked, file, scratch, idempotency_key
+        )
     response.headers["Location"] = f"/v1/models/{name}/versions/{version.version}"
     return version
 

@@ -1,23 +1,18 @@
 """The tests behind `pass` that the planner can also apply before anything runs."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import get_args
 
 from attacks.catalogue import Attack
 from attacks.grading.roc import Roc
-from seepage.schemas.base import Access
+from seepage.schemas.base import Access, within_access
 from seepage.schemas.policies import Limits, Policy
 from seepage.schemas.reports import Reason
 
 GROWTH = (1.5, 2, 3, 5, 10, 20, 50, 100, 1000)
 
 
-def within_access(needed: Access, granted: Access) -> bool:
-    return get_args(Access).index(needed) <= get_args(Access).index(granted)
-
-
 def counts_under(policy: Policy, needed: Access) -> bool:
-    return policy.access is None or within_access(needed, policy.access)
+    return within_access(needed, policy.access)
 
 
 def unmet_requirements(counted: Sequence[Attack], policy: Policy) -> Iterator[Reason]:

@@ -13,6 +13,7 @@ from seepage.schemas.reports import Curve, Estimate, Evaluation
 # The FPR at which each of a policy's TPR limits is measured.
 LIMITED_RATES = {"tpr_at_1pct_fpr": 0.01, "tpr_at_01pct_fpr": 0.001}
 CURVE_POINTS = 200
+BAND_RATES = (1e-5, 3e-5, 1e-4, 3e-4, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
 
 
 def evaluate(roc: Roc, scores: Floats, member: Mask, units: Hashes, half: Mask) -> Evaluation:
@@ -75,4 +76,5 @@ def _thin(roc: Roc) -> Curve:
     """Points of the curve at FPRs spread evenly on a log axis."""
     rates = np.geomspace(roc.fpr[roc.fpr > 0][0], 1, CURVE_POINTS)
     points = sorted({0, roc.last_within(0), *map(roc.last_within, rates)})
-    return Curve(fpr=roc.fpr[points].round(9).tolist(), tpr=roc.tpr[points].round(9).tolist())
+    band = [(fpr, *np.round(roc.tpr_at(fpr)[1:], 6)) for fpr in BAND_RATES if roc.resolves(fpr)]
+    return Curve(fpr=roc.fpr[points].round(9).tolist(), tpr=roc.tpr[points].round(9).tolist(), band=band)

@@ -71,4 +71,7 @@ def assignment(pool: Pool, roc: Roc, assigned: Ints | None) -> Assignment:
         by_luck = ((np.bincount(truth) / len(truth)) ** 2).sum()
         return Assignment(generic_accuracy=generic, specific_accuracy=generic * by_luck)
     given = assigned[pool.member]
-    return Assignment(generic_accuracy=(given >= 0).mean(), specific_accuracy=(given == truth).mean())
+    size = truth.max() + 2
+    cells = np.where(pool.member, pool.update, size - 1) * size + assigned % size
+    counts = np.bincount(cells, minlength=size**2).reshape(size, size).tolist()
+    return Assignment(generic_accuracy=(given >= 0).mean(), specific_accuracy=(given == truth).mean(), counts=counts)

@@ -7,12 +7,13 @@ if TYPE_CHECKING:
     from seepage.client import Client
     from seepage.errors import SeepageError
     from seepage.exporting import export_model
+    from seepage.holdout import reserve_holdout
     from seepage.recording import Recorder
     from seepage.schemas.jobs import JobRequest
     from seepage.service import embedded
 
-__version__ = "0.2.0"
-__all__ = ["Client", "JobRequest", "Recorder", "SeepageError", "embedded", "export_model"]
+__version__ = "0.3.0"
+__all__ = ["Client", "JobRequest", "Recorder", "SeepageError", "embedded", "export_model", "reserve_holdout"]
 # Imported on first use, so that `seepage --help` does not wait for them.
 _HOMES = {
     "Client": "client",
@@ -21,6 +22,7 @@ _HOMES = {
     "SeepageError": "errors",
     "embedded": "service",
     "export_model": "exporting",
+    "reserve_holdout": "holdout",
 }
 
 

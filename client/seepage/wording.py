@@ -1,13 +1,20 @@
 """A result in plain words, for the terminal and the report alike."""
 
 from seepage.schemas.jobs import Job
-from seepage.schemas.reports import Report
+from seepage.schemas.reports import Estimate, Report
 
 OPENINGS = {
     "fail": "The model leaks its training data beyond the policy's limits.",
     "pass": "No attack that ran found a leak beyond the policy's limits.",
     "inconclusive": "The audit can neither show a leak beyond the policy's limits nor rule one out.",
 }
+ATTACKERS = {
+    "labels": "who sees only the predicted class",
+    "scores": "with query access",
+    "weights": "who has the weights",
+    "training": "who takes part in training",
+}
+MOST_REMEDIES = 4
 
 
 def figure(rate: float | None) -> str:
@@ -39,13 +46,24 @@ def _extraction(report: Report) -> str:
 
 
 def _membership(report: Report) -> str:
-    rates = {name: result.tpr_at_1pct_fpr.value for name, result in report.memberships.items()}
-    name = max(rates, key=lambda name: rates[name] or 0, default="")
+    result = report.memberships.get(report.strongest or "")
     # Under a shift, an attack's rate is not the model's doing.
-    if not (rate := rates.get(name)) or any(blind.shifted for blind in report.controls.blind):
+    if not (result and (rate := result.tpr_at_1pct_fpr.value)) or any(blind.shifted for blind in report.controls.blind):
         return OPENINGS[report.verdict]
-    records = report.memberships[name].graded.replace("member", "training")
     return (
-        f"{OPENINGS[report.verdict]} While wrongly accusing 1 in 100 other records, the strongest attack ({name}) "
-        f"identifies {100 * rate:.{0 if rate >= 0.1 else 1}f} in 100 {records} records."
+        f"{OPENINGS[report.verdict]} An attacker {ATTACKERS[result.access]} identifies "
+        f"{100 * rate:.{0 if rate >= 0.1 else 1}f} in 100 {result.graded.replace('member', 'training')} records "
+        f"while wrongly accusing 1 in 100 others ({report.strongest})."
     )
+
+
+def remedies(report: Report) -> list[str]:
+    if report.verdict == "pass":
+        return ["Check what was not tested, and audit again whenever the model or its training data changes."]
+    return list(dict.fromkeys(reason.remedy for reason in report.reasons if reason.remedy))[:MOST_REMEDIES]
+
+
+def bounded(estimate: Estimate) -> str:
+    if estimate.value is None:
+        return "too few records"
+    return f"{figure(estimate.value)} ({figure(estimate.low)}-{figure(estimate.high)})"

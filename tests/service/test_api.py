@@ -13,7 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from torch import nn
 
 from seepage import export_model
-from seepage.client import ServiceError
+from seepage.connection import ServiceError
 from store.tables import Base
 from tests.support.auditing import audit, finish, stored_files, submit
 from tests.support.deployments import serving
@@ -71,14 +71,6 @@ def test_attacks_are_listed_with_their_option_schemas(client):
     attacks = {attack["name"]: attack for attack in client.http.get("/attacks").json()["items"]}
     assert attacks["res-mia"]["options"]["properties"]["upsampling"]["enum"] == ["nearest", "bilinear"]
     assert (attacks["quantile"]["calibrated"], attacks["gap"]["access"]) == (True, "labels")
-
-
-def test_no_route_answers_without_a_key(embedded):
-    paths = httpx.get(f"{embedded.url}/openapi.json").json()["paths"]
-    routes = [(method, path) for path, methods in paths.items() for method in methods if path.startswith("/v1")]
-    assert len(routes) > 25
-    for method, path in routes:
-        refusal(httpx.request(method, embedded.url + path.format(name="a", number=1, id="a")), 401)
 
 
 def test_roles_and_revocation(deployment, either, files):

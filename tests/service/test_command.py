@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from moto.server import ThreadedMotoServer
 
-from seepage.client import ServiceError
+from seepage.connection import ServiceError
 from tests.support.deployments import SECRETS, serving
 from tests.support.endpoint import endpoint
 from tests.support.processes import ROOT, SEEPAGE, clean_environment, eventually, free_port, seepage

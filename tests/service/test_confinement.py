@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 import pytest
 
-from seepage.client import ServiceError
+from seepage.connection import ServiceError
 from seepage.errors import InputError
 from tests.support.deployments import serving
 from workers.guard import vetted_addresses

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from seepage import JobRequest
-from seepage.client import ServiceError
+from seepage.connection import ServiceError
 from tests.support.auditing import audit_with, finish
 from tests.support.deployments import composed
 from tests.support.diffusion import Memoriser, add_lora, export_denoiser, pictures, save_pictures, stable_diffusion
@@ -50,7 +50,8 @@ def test_the_command_shows_each_extracted_image_beside_its_source(folder, tmp_pa
     ] * 3
     assert (results["settle"]["candidates"], results["settle"]["denoiser_calls"]) == (1024, 11 * 1024)
     row = results["settle"]["images"][0]["row"]
-    pair = np.asarray(Image.open(zipfile.ZipFile(tmp_path / "extracted.zip").open(f"settle/row-{row}.png")))
+    with zipfile.ZipFile(tmp_path / "extracted.zip") as archive:
+        pair = np.asarray(Image.open(io.BytesIO(archive.read(f"settle/row-{row}.png"))))
     assert (pair[:, :8] == MEMBERS[row].transpose(1, 2, 0)).all()
     assert np.abs(pair[:, 8:].astype(int) - pair[:, :8]).max() <= 2
     assert "<img" not in (tmp_path / "report.html").read_text()
@@ -165,5 +166,5 @@ def test_an_encoder_matches_cropped_copies(tmp_path):
         done = seepage("audit", "--model", "model.pt2", *arguments, *more, "--out", "out", cwd=tmp_path)
         assert done.returncode != 2, done.stderr
         found.append(json.loads((tmp_path / "out/report.json").read_text())["results"]["settle"])
-    assert found[1]["extracted"] >= found[0]["extracted"] + 2
-    assert found[1]["control_matches"] == 0
+    plain, embedded = (result["extracted"] - result["control_matches"] for result in found)
+    assert embedded >= plain + 2

@@ -8,7 +8,7 @@ from scipy.special import softmax
 from sqlalchemy import text
 
 from seepage import JobRequest
-from seepage.client import ServiceError
+from seepage.connection import ServiceError
 from tests.support.auditing import audit, finish, submit
 from tests.support.endpoint import endpoint
 from tests.support.samples import encoded, write_zip

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import save_file
 
 from seepage import Recorder, SeepageError
-from seepage.client import ServiceError
+from seepage.connection import ServiceError
 from tests.support.auditing import audit, audit_with
 from tests.support.processes import ROOT, environment_of, free_port, seepage
 from tests.support.samples import mlp, train

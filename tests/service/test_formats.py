@@ -39,7 +39,7 @@ from models_registry.formats import refused
 from models_registry.loading import load_target
 from models_registry.target import Loading
 from seepage import export_model
-from seepage.client import ServiceError
+from seepage.connection import ServiceError
 from seepage.errors import InputError
 from seepage.schemas.models import ModelSpec
 from tests.support.auditing import audit

@@ -18,7 +18,7 @@ from sqlalchemy import func, select
 
 from models_registry.boosting import xgboost_parameters
 from seepage import export_model
-from seepage.client import ServiceError
+from seepage.connection import ServiceError
 from store.tables import ArtifactRow, JobRow, ShardRow
 from tests.support.auditing import audit, audit_with, finish, submit
 from tests.support.deployments import composed

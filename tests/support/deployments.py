@@ -44,7 +44,7 @@ class Deployment:
 
 @contextmanager
 def serving(folder, key=None, **settings):
-    port, log = free_port(), folder / "serve.log"
+    port, log = settings.get("SEEPAGE_PORT") or free_port(), folder / "serve.log"
     settings = {"SEEPAGE_DATA_DIR": str(folder / "data"), "SEEPAGE_ALLOWED_HOSTS": "127.0.0.1", **settings}
     url, command = f"http://127.0.0.1:{port}", [SEEPAGE, "serve", "--port", str(port)]
     with running(command, log, lambda: answers(f"{url}/readyz"), env=clean_environment(**settings)) as process:

@@ -9,9 +9,11 @@ import numpy as np
 import torch
 
 from attacks.audit import Brief, run_audit
+from attacks.catalogue import planned
 from models_registry.formats.snapshot import save_snapshot
 from models_registry.loading import library_versions
-from seepage.schemas.jobs import Plan, Tally
+from seepage.errors import InputError
+from seepage.schemas.jobs import Omission, Plan, Tally
 from seepage.schemas.models import ModelInfo
 from seepage.schemas.reports import Provenance, Report, Source
 from workers.runner.diffusion.auditing import Watchers, audit_diffusion, help_extract
@@ -65,13 +67,28 @@ def help_with(task: Audit, link: Link) -> bool:
 def _open(task: Audit, link: Link, on_answers: Callable[[int], None]) -> Opener:
     # TensorFloat-32 would make a GPU's scores differ from a CPU's by more than rounding.
     torch.backends.cudnn.allow_tf32 = False
-    return Opener(task, link, on_answers)
+    opener = Opener(task, link, on_answers)
+    return Opener(_without_update(task), link, on_answers) if opener.adds_nothing else opener
+
+
+def _without_update(task: Audit) -> Audit:
+    reason = "Every member trained the previous version too, so the update added no record."
+    dropped = [choice for choice in task.plan.attacks if "updates" in planned(choice)[0].needs]
+    if len(dropped) == len(task.plan.attacks):
+        raise InputError(f"{reason} Audit the model alone.")
+    kept = {
+        "attacks": [choice for choice in task.plan.attacks if choice not in dropped],
+        "skipped": [*(Omission(name=choice.name, reason=reason) for choice in dropped), *task.plan.skipped],
+        "sets": [part for part in task.plan.sets if part.role != "added"],
+    }
+    sets = [data for data in task.sets if data.role != "added"]
+    return task.model_copy(update={"plan": task.plan.model_copy(update=kept), "models": task.models[-1:], "sets": sets})
 
 
 def audit(task: Audit, link: Link) -> Audited:
     meter = _Meter(link, task.plan)
     opener = _open(task, link, meter.on_answers)
-    models, matched, snapshot = opener.models, opener.matched, None
+    task, models, matched, snapshot = opener.task, opener.models, opener.matched, None
     brief = Brief(
         attacks=task.plan.attacks,
         classes=models[-1].classes.names,
@@ -144,6 +161,7 @@ def _provenance(task: Audit) -> Provenance:
     ]
     named: list[tuple[DataSource, str | None]] = [(data, data.role) for data in task.sets]
     named += [(reference.members, "reference_members") for reference in task.references]
+    named += [(task.earlier, "previous_members")] if task.earlier else []
     datasets = [
         Source(
             role=role,

@@ -12,7 +12,7 @@ from attacks.pool import RecordSet, Selection, select
 from models_registry.data.columns import hash_texts
 from models_registry.data.opening import open_records
 from models_registry.endpoints.journal import Journal
-from models_registry.matching import fit_version, match
+from models_registry.matching import feed_for, fit_version, match
 from seepage.schemas.jobs import SetRole
 from workers.planning import versions_asked
 from workers.runner.inspecting import open_model
@@ -57,6 +57,25 @@ class Opener:
     def open_set(self, data: DataSource) -> OpenSet:
         return OpenSet(data.dataset, open_records(data.path, data.dataset.spec))
 
+    def trained_on(self, source: DataSource) -> tuple[Hashes, Hashes]:
+        """The fingerprints and the subjects of a further training set."""
+        data = self.open_set(source)
+        feed = feed_for(self.models[-1].version, data.dataset, self.sets[0].dataset)
+        subjects = data.records.annotations.read("subject")
+        return data.fingerprints(feed, self.link), hash_texts(subjects.values if subjects else [])
+
+    @cached_property
+    def _earlier(self) -> tuple[Hashes, Hashes] | None:
+        return self.trained_on(self.task.earlier) if self.task.earlier else None
+
+    @property
+    def adds_nothing(self) -> bool:
+        return (
+            bool(self.task.models[1:])
+            and self._earlier is not None
+            and bool(np.isin(self.prints[0], self._earlier[0]).all())
+        )
+
     @cached_property
     def base(self) -> OpenModel | None:
         """It is never asked, so its classes need not be the audit's."""
@@ -69,6 +88,11 @@ class Opener:
         labels, subjects, groups = map(data.records.annotations.read, ("label", "subject", "group"))
         located = [found >= 0 for model in asked if (found := model.locate(data)) is not None]
         column_of = self.models[-1].classes.column_of
+        units, earlier = hash_texts(subjects.values)[subjects.codes] if subjects else None, None
+        if self._earlier is not None and role != "member":
+            earlier = np.isin(fingerprints, self._earlier[0])
+            if role == "non_member" and units is not None:
+                earlier |= np.isin(units, self._earlier[1])
         return RecordSet(
             role=role,
             name=data.dataset.name,
@@ -76,7 +100,8 @@ class Opener:
             labels=np.array([column_of[value] for value in labels.values])[labels.codes]
             if labels and column_of
             else None,
-            subjects=hash_texts(subjects.values)[subjects.codes] if subjects else None,
+            subjects=units,
+            earlier=earlier,
             groups=groups.texts() if groups else None,
             answered=np.all(located, axis=0) if located else None,
         )

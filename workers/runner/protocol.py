@@ -86,6 +86,7 @@ class Audit(BaseModel):
     base: AuditedModel | None
     references: list[AuditedReference]
     embedding: AuditedModel | None
+    earlier: DataSource | None
     wanted: list[Key] | None
     """If only to help an attempt that another runner leads, the shards that it offers."""
 
@@ -122,7 +123,8 @@ def input_files(task: Task) -> list[Path]:
     if isinstance(task, InspectModel) and task.sample:
         files.append(task.sample.path)
     if isinstance(task, Audit):
-        files += [data.path for data in (*task.sets, *(reference.members for reference in task.references))]
+        aids = [task.earlier, *(reference.members for reference in task.references)]
+        files += [data.path for data in (*task.sets, *aids) if data]
     return list(dict.fromkeys(files))
 
 

@@ -17,9 +17,8 @@ from attacks.references.courses import Course, reference_courses, rehearsal_cour
 from attacks.references.learning import NetworkLearner
 from attacks.references.views import query_views
 from models_registry.classes import realign
-from models_registry.data.columns import hash_texts
 from models_registry.examples import joined
-from models_registry.matching import feed_for, has_weights
+from models_registry.matching import has_weights
 from seepage.schemas.recipes import Augmentation, BoosterRecipe, NetworkRecipe
 from workers.offers import continues_oldest
 from workers.runner.diffusion.opened import Diffusion
@@ -127,11 +126,8 @@ class AuditSignals(ModelSignals):
         return realign(np.concatenate(answers), model.classes, self.models[-1].classes)
 
     def _trained_on(self, reference: AuditedReference) -> Mask:
-        data = self._opener.open_set(reference.members)
-        feed = feed_for(self.models[-1].version, data.dataset, self.sets[0].dataset)
-        inside = np.isin(self.pool.fingerprint, data.fingerprints(feed, self._opener.link))
-        subjects = data.records.annotations.read("subject")
-        return inside | np.isin(self.pool.unit, hash_texts(subjects.values)) if subjects else inside
+        fingerprints, subjects = self._opener.trained_on(reference.members)
+        return np.isin(self.pool.fingerprint, fingerprints) | np.isin(self.pool.unit, subjects)
 
     def _room(self) -> Floats:
         return np.zeros((self._demand.references, len(self.pool), len(self._views) + 1), dtype=np.float32)

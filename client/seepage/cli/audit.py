@@ -3,25 +3,21 @@
 import os
 import signal
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from pydantic import ValidationError
-
 from seepage.cli import arguments as read
 from seepage.cli.arguments import HUB, S3, Arguments, flag, is_local, is_url
+from seepage.cli.common import EXIT_STATUS
 from seepage.cli.display import Activity, show_plan, show_report
-from seepage.client import EXTRACTED, FILES, Client
+from seepage.client import EXPORTS, EXTRACTED, FILES, Client
 from seepage.errors import Fault, InputError, SeepageError
-from seepage.schemas.base import faults_of
 from seepage.schemas.jobs import JobRequest
 from seepage.service import embedded
-from seepage.wording import doing
 
-EXIT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
 MODEL_OPTIONS, DATA_OPTIONS = (
     ("model", "previous", "architecture", "base", "reference", "embedding"),
     ("members", "non_members", "added", "removed", "snapshot_data", "reference_members"),
@@ -34,7 +30,7 @@ def run_audit(arguments: Arguments) -> int:
     if out and not arguments["dry_run"]:
         out.mkdir(parents=True, exist_ok=True)
         # If this audit breaks, an earlier one's verdict must not be taken for its own.
-        for name in (*FILES, EXTRACTED):
+        for name in (*FILES, *EXPORTS.values(), EXTRACTED):
             (out / name).unlink(missing_ok=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -45,14 +41,11 @@ def run_audit(arguments: Arguments) -> int:
                 activity.stop()
                 show_plan(plan)
                 return 0
-            job = _run(client, request, activity)
-            report = client.result(job)
+            report = client.run(request, activity.follow)
             if out:
-                client.download(job, out)
+                client.download(report.job, out, arguments["export"] or ())
             activity.stop()
             show_report(report, out)
-    except ValidationError as error:
-        raise InputError(*faults_of(error.errors())) from error
     except KeyboardInterrupt:
         raise SeepageError("The audit was interrupted.") from None
     return EXIT_STATUS[report.verdict]
@@ -75,6 +68,8 @@ def _check(arguments: Arguments) -> None:
             faults.append(
                 Fault(flag(name), f"There is no file or folder '{source}'. A registered name needs --server.")
             )
+    if arguments["export"] and not arguments["out"]:
+        faults.append(Fault("--export", "It needs --out, the folder to write to."))
     change = _change(arguments)
     if arguments["added"] and arguments["removed"]:
         faults.append(Fault("--removed", "It cannot go with --added. Audit the two kinds of update separately."))
@@ -140,9 +135,9 @@ def _register(client: Client, arguments: Arguments, activity: Activity) -> JobRe
 
     def dataset(option: str, source: str) -> str:
         with reading(option, source):
-            return (
-                source if _is_name(source) else client.register_dataset(source, **read.dataset_fields(arguments)).name
-            )
+            if _is_name(source):
+                return source
+            return client.register_dataset(source, on_upload=activity.uploaded, **read.dataset_fields(arguments)).name
 
     def model(option: str, source: str, **fields: Any) -> str:
         if _is_name(source):
@@ -153,7 +148,8 @@ def _register(client: Client, arguments: Arguments, activity: Activity) -> JobRe
                 return client.register_model(**fields, **read.endpoint_fields(arguments, source)).ref
             if source.startswith(HUB):
                 return client.register_model(hub=source.removeprefix(HUB), **fields).ref
-            return client.register_model(source, **fields, **(weights if read.is_bare(source) else {})).ref
+            fields |= weights if read.is_bare(source) else {}
+            return client.register_model(source, on_upload=activity.uploaded, **fields).ref
 
     non_members = arguments["non_members"] and dataset("non_members", arguments["non_members"])
     weights: dict[str, str] = {}
@@ -190,16 +186,3 @@ def _register(client: Client, arguments: Arguments, activity: Activity) -> JobRe
         max_records=arguments["max_records"],
         snapshot=arguments["snapshot"] and {"name": arguments["snapshot"], "datasets": extra},
     )
-
-
-def _run(client: Client, request: JobRequest, activity: Activity) -> str:
-    job = client.submit(request)
-    try:
-        job = client.wait(job.id, lambda state: activity.show(doing(state), state.progress.fraction))
-    except KeyboardInterrupt:
-        with suppress(SeepageError):
-            client.cancel(job.id)
-        raise
-    if job.status != "succeeded":
-        raise SeepageError(job.error or f"Job {job.id} was {job.status}.")
-    return job.id

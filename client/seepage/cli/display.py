@@ -1,5 +1,6 @@
 """What `seepage audit` shows: a progress bar on standard error, and a plan or a summary on standard output."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -9,9 +10,9 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 
 from seepage.errors import printable
-from seepage.schemas.jobs import Plan
-from seepage.schemas.reports import Estimate, Report
-from seepage.wording import figure, headline
+from seepage.schemas.jobs import Job, Plan
+from seepage.schemas.reports import Report
+from seepage.wording import bounded, doing, figure, headline
 
 STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
 MOST_REASONS = 5
@@ -38,6 +39,12 @@ class Activity:
     def show(self, stage: str, fraction: float = 0) -> None:
         self._bar.update(self._task, description=printable(stage), completed=fraction)
 
+    def follow(self, job: Job) -> None:
+        self.show(doing(job), job.progress.fraction)
+
+    def uploaded(self, sent: int, size: int) -> None:
+        self._bar.update(self._task, completed=sent / size)
+
     def stop(self) -> None:
         if not self._bar.disable:
             self._bar.stop()
@@ -45,6 +52,13 @@ class Activity:
 
 def _say(text: str, style: str | None = None) -> None:
     _console.print(printable(text), style=style, soft_wrap=True)
+
+
+def show_table(rows: Sequence[Mapping[str, object]]) -> None:
+    table = Table(*(Column(name, overflow="fold") for name in (rows[0] if rows else ())), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(printable("" if value is None else str(value)) for value in row.values()))
+    _console.print(table if rows else "There are none.")
 
 
 def show_plan(plan: Plan) -> None:
@@ -68,12 +82,6 @@ def show_plan(plan: Plan) -> None:
         _say(f"  {obstacle}")
 
 
-def _cell(estimate: Estimate) -> str:
-    if estimate.value is None:
-        return "too few records"
-    return f"{figure(estimate.value)} ({figure(estimate.low)}-{figure(estimate.high)})"
-
-
 def show_report(report: Report, out: Path | None) -> None:
     table = Table(
         Column("Attack", no_wrap=True),
@@ -85,7 +93,7 @@ def show_report(report: Report, out: Path | None) -> None:
         collapse_padding=True,
     )
     for name, result in report.memberships.items():
-        table.add_row(name, *map(_cell, (result.auc, result.tpr_at_1pct_fpr, result.tpr_at_01pct_fpr)))
+        table.add_row(name, *map(bounded, (result.auc, result.tpr_at_1pct_fpr, result.tpr_at_01pct_fpr)))
     limits = report.policy.limits
     table.add_row("limit", *map(figure, (limits.auc, limits.tpr_at_1pct_fpr, limits.tpr_at_01pct_fpr)), style="dim")
     if report.memberships:

@@ -1,7 +1,7 @@
 """Building blocks of every schema."""
 
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
@@ -14,7 +14,12 @@ ModelRef = Annotated[str, StringConstraints(pattern=rf"^{_NAME}(:[0-9]{{1,9}})?$
 Text = Annotated[str, StringConstraints(max_length=500, pattern=r"^[^\x00]*$")]
 
 Access = Literal["labels", "scores", "weights", "training"]
+Sha256 = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
 Verdict = Literal["pass", "fail", "inconclusive"]
+
+
+def within_access(needed: Access, granted: Access | None) -> bool:
+    return granted is None or get_args(Access).index(needed) <= get_args(Access).index(granted)
 
 
 class Reply(BaseModel):

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from seepage.schemas.base import Name, Reply, Request, Text
+from seepage.schemas.base import Name, Reply, Request, Sha256, Text
 
 
 class DatasetSpec(Request):
@@ -31,6 +31,8 @@ class DatasetRequest(DatasetSpec):
     name: Name
     uri: Text | None = None
     """An `s3://` object, or a prefix that ends in `/`, to copy in place of an upload."""
+    sha256: Sha256 | None = None
+    """Of a file that the project has uploaded before, in place of an upload."""
 
 
 class DatasetInfo(Reply):

@@ -23,16 +23,18 @@ class Update(Request):
     """The records that the update added."""
     removed: Name | None = sent_if_set(None)
     """Or else the records that it was meant to unlearn."""
+    previous_members: Name | None = sent_if_set(None)
+    """Or else what `previous` was trained on. The job's other `members` are then the added records."""
 
     @model_validator(mode="after")
     def _names_one_set(self) -> Self:
-        if (self.added is None) == (self.removed is None):
-            raise ValueError("Give either `added` or `removed`: the records that the update changed.")
+        if [self.added, self.removed, self.previous_members].count(None) != 2:
+            raise ValueError("Give either `added` or `removed`, which the update changed, or `previous_members`.")
         return self
 
     @property
-    def change(self) -> tuple[SetRole, str]:
-        return ("added", self.added) if self.added else ("removed", str(self.removed))
+    def role(self) -> SetRole:
+        return "removed" if self.removed else "added"
 
 
 class Reference(Request):
@@ -95,8 +97,10 @@ class JobRequest(Request):
 
     @model_validator(mode="after")
     def _updates_are_alike(self) -> Self:
-        if len({update.change[0] for update in self.updates}) > 1:
+        if len({update.role for update in self.updates}) > 1:
             raise ValueError("The updates must all add or all remove. Audit the two kinds in separate jobs.")
+        if any(update.previous_members for update in self.updates) and (self.updates[1:] or not self.members):
+            raise ValueError("`previous_members` needs `members`, and goes with a single update.")
         return self
 
 
@@ -154,10 +158,21 @@ class Progress(Reply):
     """By extraction attack, so far."""
 
 
+class KeyFigures(Reply):
+    """The highest of each, among the attacks that count under the policy."""
+
+    attack: str | None = None
+    """The one with that TPR."""
+    auc: float | None = None
+    tpr_at_1pct_fpr: float | None = None
+    extracted: int | None = None
+
+
 class Job(Reply):
     id: str
     status: JobStatus
     verdict: Verdict | None
+    figures: KeyFigures | None = None
     progress: Progress
     error: str | None
     request: JobRequest

@@ -3,15 +3,27 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, HttpUrl, PositiveFloat, PositiveInt, SecretStr
+from pydantic import AfterValidator, Field, HttpUrl, PositiveFloat, PositiveInt, SecretStr
 
-from seepage.schemas.base import ModelRef, Name, Reply, Request, Text
+from seepage.schemas.base import ModelRef, Name, Reply, Request, Sha256, Text
 from seepage.schemas.runs import RunInfo
 
 AnswerKind = Literal["logits", "probabilities", "labels"]
 OutputKind = Literal[AnswerKind, "images", "embeddings"]
 Prediction = Literal["epsilon", "sample", "v_prediction"]
+Pinned = Annotated[str, Field(pattern=r"^[\w.-]+/[\w.-]+@[0-9a-f]{40}$")]
 Side = Annotated[int, Field(ge=1, le=8192)]
+
+
+def _sendable(headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
+    if not all(text.isascii() and text.isprintable() for text in map(SecretStr.get_secret_value, headers.values())):
+        raise ValueError("A value holds a line break or a character outside ASCII. Remove it.")
+    if "host" in map(str.lower, headers):
+        raise ValueError("`Host` could lead to a host that is not allowed. Put the host in the URL.")
+    return headers
+
+
+Headers = Annotated[dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], SecretStr], AfterValidator(_sendable)]
 
 
 class Preprocessing(Request):
@@ -89,7 +101,7 @@ class ModelSpec(Request):
     inputs: Inputs | None = None
     """What an endpoint takes, where neither it nor `sample` says."""
     endpoint: Endpoint | None = None
-    hub: Annotated[str, Field(pattern=r"^[\w.-]+/[\w.-]+@[0-9a-f]{40}$")] | None = None
+    hub: Pinned | None = None
     """A Hugging Face model pinned to a commit: `owner/name@commit`."""
     architecture: ModelRef | None = None
     """For bare safetensors weights, a LoRA or a federated run, the registered version whose network they fit."""
@@ -97,8 +109,10 @@ class ModelSpec(Request):
 
 
 class VersionRequest(ModelSpec):
-    headers: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], SecretStr] = {}
+    headers: Headers = {}
     """Sent with each request to the endpoint. Encrypted at rest and never returned."""
+    sha256: Sha256 | None = None
+    """Of a file that the project has uploaded before, in place of an upload."""
     sample: Name | None = None
     """A registered dataset that shows what the model takes."""
     predictions: list[Any] | None = Field(None, min_length=1, max_length=256)

@@ -2,8 +2,8 @@
 
 from typing import Any, Literal
 
-from seepage.schemas.base import Access, Reply, Verdict
-from seepage.schemas.jobs import Omission, Plan, SetRole, Tally
+from seepage.schemas.base import Access, Reply, Verdict, within_access
+from seepage.schemas.jobs import KeyFigures, Omission, Plan, SetRole, Tally
 from seepage.schemas.policies import Policy
 from seepage.schemas.recipes import Recipe
 
@@ -35,6 +35,28 @@ class SliceFigures(Figures):
 class Curve(Reply):
     fpr: list[float]
     tpr: list[float]
+    band: list[tuple[float, float, float]] = []
+    """At some FPRs: that rate, and the bounds on the TPR there."""
+
+
+class Distribution(Reply):
+    """Counts of scores in equal bins. The end bins also hold the few scores beyond them."""
+
+    lowest: float
+    highest: float
+    members: list[int]
+    non_members: list[int]
+
+
+class Exposed(Reply):
+    """A training record, by its place in `records.csv`."""
+
+    row: int
+    update: int | None
+    """From 1, for a record that an update changed."""
+    score: float
+    fpr: float
+    """The share of non-members that score as high."""
 
 
 class Evaluation(Figures):
@@ -65,6 +87,8 @@ class Assignment(Reply):
     """In any update. Chance is 1/2."""
     specific_accuracy: float
     """In their own. Chance is 1/(2k) over k equal updates."""
+    counts: list[list[int]] = []
+    """For each update's records and then the non-members: how many are placed in each update, and then in none."""
 
 
 class EpsilonBounds(Reply):
@@ -89,6 +113,8 @@ class MembershipResult(Evaluation):
     assignment: Assignment | None = None
     epsilon: EpsilonBounds | None = None
     """Null for an attack that learns from known non-members, which neither bound allows for."""
+    distribution: Distribution | None = None
+    exposed: list[Exposed] = []
 
 
 class Matches(Reply):
@@ -257,3 +283,20 @@ class Report(Findings):
     provenance: Provenance
     snapshot: str | None = None
     """The model version that holds the endpoint's answers, if the job asked for one."""
+
+    @property
+    def strongest(self) -> str | None:
+        """The membership attack with the highest TPR at 1% FPR, among those that count."""
+        counted = {name: it for name, it in self.memberships.items() if within_access(it.access, self.policy.access)}
+        rates = {name: (it.tpr_at_1pct_fpr.value or 0, it.auc.value or 0) for name, it in counted.items()}
+        return max(rates, key=rates.__getitem__, default=None)
+
+    @property
+    def figures(self) -> KeyFigures:
+        counted = [result for result in self.results.values() if within_access(result.access, self.policy.access)]
+        return KeyFigures(
+            attack=(name := self.strongest),
+            auc=max((it.auc.value or 0 for it in counted if isinstance(it, MembershipResult)), default=None),
+            tpr_at_1pct_fpr=self.memberships[name].tpr_at_1pct_fpr.value if name else None,
+            extracted=max((it.extracted for it in counted if isinstance(it, ExtractionResult)), default=None),
+        )

@@ -1,0 +1,1 @@
+"""From a registry's new version to a verdict on it, and from an ended job to its callbacks."""

@@ -1,0 +1,104 @@
+"""The API's background work: hooks' turns and callbacks. Leases in the database share it among API processes."""
+
+import json
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import httpx
+import structlog
+from sqlalchemy import update
+from standardwebhooks import Webhook
+
+from api.deps import Service
+from api.downloads import guarded_client
+from api.hooks.turn import Turn
+from seepage.errors import InputError
+from store import callbacks, hooks
+from store.callbacks import Delivery, Receiver
+from store.credentials import decrypt
+from store.tables import HookRow, now
+from workers.runner.protocol import trace_of
+
+TICK_SECONDS = 0.5
+TURNS_AT_ONCE, DELIVERIES_AT_ONCE = 4, 16
+
+log = structlog.get_logger()
+
+
+@contextmanager
+def running_agent(service: Service) -> Iterator[None]:
+    stop = threading.Event()
+    threading.Thread(target=Agent(service).run, args=[stop], daemon=True).start()
+    try:
+        yield
+    finally:
+        stop.set()
+
+
+class Agent:
+    def __init__(self, service: Service) -> None:
+        self._service, self._store = service, service.store
+        self._pool = ThreadPoolExecutor(TURNS_AT_ONCE + DELIVERIES_AT_ONCE)
+        self._turns: dict[int, Future[None]] = {}
+        self._deliveries: list[Future[None]] = []
+
+    def run(self, stop: threading.Event) -> None:
+        _logged(self._catch_up)
+        while not stop.is_set():
+            self._service.news.wait(TICK_SECONDS)
+            self._service.news.clear()
+            _logged(self._tick)
+
+    def _catch_up(self) -> None:
+        """Webhooks that were sent while the service was down are lost."""
+        with self._store.write() as session:
+            session.execute(update(HookRow).values(poll_at=now()))
+
+    def _tick(self) -> None:
+        ended = [hook for hook, turn in self._turns.items() if turn.done()]
+        self._turns = {hook: turn for hook, turn in self._turns.items() if hook not in ended}
+        self._deliveries = [delivery for delivery in self._deliveries if not delivery.done()]
+        with self._store.write() as session:
+            hooks.release(session, ended)
+            due = hooks.take_due(session, list(self._turns), TURNS_AT_ONCE - len(self._turns))
+        self._turns |= {hook: self._pool.submit(_logged, self._turn, hook) for hook in due}
+        with self._store.write() as session:
+            owed = callbacks.take_due(session, DELIVERIES_AT_ONCE - len(self._deliveries))
+        self._deliveries += [self._pool.submit(_logged, self._deliver, delivery) for delivery in owed]
+
+    def _turn(self, hook: int) -> None:
+        with self._store.read() as session:
+            row = session.get(HookRow, hook)
+        if row is not None:
+            Turn(self._service, row).take()
+
+    def _deliver(self, delivery: Delivery) -> None:
+        status, settings = 0, self._store.settings
+        try:
+            receiver = Receiver.model_validate_json(decrypt(settings, delivery.sealed))
+            body, sent = json.dumps(delivery.body), now()
+            headers = {
+                "content-type": "application/json",
+                "webhook-id": delivery.id,
+                "webhook-timestamp": str(int(sent.timestamp())),
+                "webhook-signature": Webhook(receiver.secret).sign(delivery.id, sent, body),
+            }
+            with guarded_client(receiver.url, settings, headers) as client:  # noqa: SIM117
+                with client.stream("POST", receiver.url, content=body) as reply:
+                    status, error = reply.status_code, None if reply.is_success else f"It answers {reply.status_code}."
+        except InputError as refusal:
+            error = str(refusal)
+        except httpx.HTTPError as failure:
+            error = f"It cannot be reached ({type(failure).__name__})."
+        with self._store.write() as session:
+            callbacks.settle(session, delivery, error, gone=status == 410)
+
+
+def _logged(work: Callable[..., None], *arguments: Any) -> None:
+    try:
+        work(*arguments)
+    except Exception as error:  # The database may be back by the next round.
+        log.warning("background work failed", trace=trace_of(error))

@@ -1,0 +1,1 @@
+"""A result as a page, and in the formats of other tools."""
