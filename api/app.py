@@ -4,6 +4,7 @@ from fastapi import FastAPI
 from fastapi.responses import RedirectResponse
 from fastapi.staticfiles import StaticFiles
 
+from api.backstop import Backstop
 from api.dashboard import pages, signing_in
 from api.deps import Service
 from api.problems import DOCUMENTED, install_problems
@@ -27,6 +28,7 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
+    app.add_middleware(Backstop)
     install_problems(app)
     for resource in (models, datasets, jobs, results, attacks, policies, hooks, callbacks, events, keys):
         app.include_router(resource.router, prefix="/v1", responses=DOCUMENTED)

@@ -9,6 +9,7 @@ from celery import Celery
 from fastapi import Depends, Header, HTTPException, Path, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from api.limits import RateLimit
 from api.sessions import TOKEN_HEADER, visit_of
 from seepage.schemas.access import Role
 from seepage.schemas.base import Name
@@ -25,6 +26,7 @@ class Service:
     launcher: Launcher
     broker: Celery
     inspecting: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(INSPECTIONS_AT_ONCE))
+    rates: RateLimit = field(default_factory=RateLimit)
     news: threading.Event = field(default_factory=threading.Event)
     """Set to have the hooks looked at now."""
 
@@ -47,6 +49,7 @@ def _with_role(needed: Role) -> Callable[..., Caller]:
             raise HTTPException(401, detail, headers={"WWW-Authenticate": "Bearer"})
         if visit and request.method != "GET" and not visit.vouches_for(request, request.headers.get(TOKEN_HEADER)):
             raise HTTPException(403, "The request did not come from the dashboard. Reload the page.")
+        service.rates.spend(found.key_id, service.store.settings.requests_per_minute)
         require_role(found, needed)
         return found
 

@@ -12,7 +12,7 @@ from api.downloads import download_from_hub, download_from_s3
 from seepage.errors import Fault, InputError, blaming
 from seepage.schemas.datasets import Dataset, DatasetInfo, DatasetRequest, DatasetSpec
 from seepage.schemas.models import ModelInfo, ModelSpec, ModelVersion, VersionRequest
-from store.blobs import Staged
+from store.blobs import Shelf, Staged
 from store.credentials import encrypt
 from store.database import Store
 from store.datasets import add_dataset, find_dataset, same_dataset
@@ -37,6 +37,7 @@ def register_dataset(
         if existing := same_dataset(session, actor.project_id, asked.name, staged.sha256, spec):
             return existing, False
     info = DatasetInfo.model_validate(_inspect(service, InspectDataset(path=staged.path, spec=spec), scratch))
+    store.blobs.send_ahead(actor.project_id, staged)
     with store.write() as session:
         return add_dataset(session, store.blobs, actor, asked.name, staged, spec, info), True
 
@@ -54,14 +55,14 @@ def register_version(
     file = file or _known_file(store, actor, asked.sha256, scratch)
     _check_sources(asked, file)
     spec, credentials = _split_secrets(asked)
-    source = ModelSource(spec=spec, credentials=credentials)
+    source, shelf = ModelSource(spec=spec, credentials=credentials), Shelf(store.blobs, actor.project_id, scratch)
     with store.read() as session:
         with blaming("sample"):
-            sample = data_source(store, find_dataset(session, actor.project_id, asked.sample)) if asked.sample else None
+            sample = data_source(shelf, find_dataset(session, actor.project_id, asked.sample)) if asked.sample else None
         if spec.architecture is not None:
             with blaming("architecture"):
                 architecture = find_version(session, actor.project_id, spec.architecture)
-            source.architecture = model_source(store, architecture)
+            source.architecture = model_source(store.settings, shelf, architecture)
             _inherit(spec, source.architecture.spec, architecture.ref)
     with blaming("hub"):
         file = download_from_hub(spec.hub, scratch, store.settings) if spec.hub else file
@@ -70,12 +71,15 @@ def register_version(
         if earlier := replayed_version(session, actor.project_id, name, idempotency_key, staged, spec):
             return earlier
     source.path = file
+    shelf.fill()
     task = InspectModel(source=source, sample=sample, predictions=asked.predictions)
     with blaming("endpoint" if spec.endpoint else "file"):
         info = ModelInfo.model_validate(_inspect(service, task, scratch))
     if spec.architecture and info.format not in ("safetensors", "federated-run"):
         raise InputError(Fault("architecture", f"Only bare weights and runs take one, and this is {info.format}."))
     sealed = encrypt(store.settings, credentials.model_dump_json()) if credentials != Credentials() else None
+    if staged:
+        store.blobs.send_ahead(actor.project_id, staged)
     with store.write() as session:
         return add_version(
             session, store.blobs, actor, name, staged, spec, info, credentials=sealed, idempotency_key=idempotency_key
@@ -83,12 +87,12 @@ def register_version(
 
 
 def _known_file(store: Store, actor: Actor, sha256: str | None, scratch: Path) -> Path | None:
-    """A link of its own, which outlasts the deletion of whatever else has these bytes."""
+    """A copy, which outlasts the deletion of whatever else has these bytes."""
     if sha256 is None:
         return None
     with suppress(FileNotFoundError):
-        (scratch / sha256).hardlink_to(store.blobs.path(actor.project_id, sha256))
-        return scratch / sha256
+        store.blobs.copy(actor.project_id, sha256, scratch / "known")
+        return scratch / "known"
     raise InputError(Fault("sha256", "The project has no file with that hash. Upload the file."))
 
 

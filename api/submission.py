@@ -1,17 +1,20 @@
 """Turn a request into a planned, queued job."""
 
+import structlog
 from sqlalchemy.exc import IntegrityError
 
 from api.deps import Service
 from seepage.schemas.jobs import Job, JobRequest, Plan
 from store.database import lock_project
-from store.jobs import create_job, replayed_job, resolve, show_job
+from store.jobs import create_job, replayed_job, require_room, resolve, show_job
 from store.keys import Caller
 from store.models import show_version
 from store.presence import choose_queue
 from workers.broker import send_job
 from workers.planning import wants_gpu
 from workers.sources import plan_job
+
+log = structlog.get_logger()
 
 
 def dry_run(service: Service, caller: Caller, request: JobRequest) -> Plan:
@@ -32,11 +35,13 @@ def _submit(service: Service, caller: Caller, request: JobRequest, idempotency_k
         lock_project(session, caller.project_id, shared=True)
         if earlier := replayed_job(session, caller, idempotency_key, request):
             return show_job(earlier)
+        require_room(session, caller.project_id, service.store.settings.max_queued_jobs)
         inputs = resolve(session, caller.project_id, request)
         gpu = wants_gpu([show_version(row) for row in inputs.versions])
         row = create_job(
             session, caller, request, inputs, plan_job(inputs), idempotency_key=idempotency_key, wants_gpu=gpu
         )
         queue = choose_queue(session, service.store.settings, wants_gpu=gpu)
+    log.info("job submitted", job=row.public_id)
     send_job(service.broker, row.public_id, queue)
     return show_job(row)

@@ -13,7 +13,7 @@ from python_multipart import create_form_parser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File
 
-from api.problems import MOST_JSON_BYTES
+from api.limits import MOST_JSON_BYTES, refuse_deep
 from seepage.errors import Fault, InputError
 from seepage.schemas.base import faults_of
 from store.settings import Settings
@@ -92,6 +92,7 @@ def _decoded(schema: type[BaseModel], name: str, text: str) -> Any:
     """A field that is a list, an object or the empty text arrives as JSON."""
     if name not in _structured(schema) and text != '""':
         return text
+    refuse_deep(text.encode())
     try:
         return from_json(text)
     except ValueError as error:

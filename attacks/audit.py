@@ -118,7 +118,7 @@ def run_audit(
                 likeness, doubts = check_likeness(_evidence(selection, signals, brief, trained), signals.references())
                 objections += doubts
             scores = _score(attack, options, evidence)
-        except SeepageError:
+        except (SeepageError, OSError):
             raise
         except Exception as error:  # One broken attack must not hide what the others find.
             not_tested.append(Omission(name=attack.name, reason=why_broken(attack, error)))

@@ -3,23 +3,27 @@
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
-from sqlalchemy import delete, update
+from sqlalchemy import select, update
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
-from store.tables import BlobRow
+from store.settings import Settings
+from store.tables import BlobRow, ProjectRow
+from store.volumes import Bucket, Folder
 
 # Long enough for the maker of a scratch folder to have locked it.
 SCRATCH_GRACE_SECONDS = 10
+MOST_AT_ONCE = 200
 
 
 @dataclass(frozen=True)
@@ -39,45 +43,68 @@ class Staged:
 
 
 class Blobs:
-    def __init__(self, data_dir: Path) -> None:
-        self._root, self._scratch = data_dir / "blobs", data_dir / "scratch"
-        for folder in (self._root, self._scratch):
-            folder.mkdir(mode=0o700, exist_ok=True)
+    def __init__(self, settings: Settings) -> None:
+        self._scratch = settings.data_dir / "scratch"
+        self._scratch.mkdir(mode=0o700, exist_ok=True)
+        self.volume = Bucket(settings.blob_url) if settings.blob_url else Folder(settings.data_dir / "blobs")
 
-    def path(self, project_id: int, sha256: str) -> Path:
-        return self._root / str(project_id) / sha256[:2] / sha256
+    def open(self, project_id: int, sha256: str) -> IO[bytes]:
+        return self.volume.open(key_of(project_id, sha256))
+
+    def copy(self, project_id: int, sha256: str, path: Path) -> None:
+        self.volume.bring(key_of(project_id, sha256), path)
+
+    def send_ahead(self, project_id: int, staged: Staged) -> Staged:
+        """Call it before the transaction that will `add` the file."""
+        self.volume.send_ahead(key_of(project_id, staged.sha256), staged.path)
+        return staged
 
     def add(self, session: Session, project_id: int, staged: Staged) -> None:
         """Take a reference. The row's lock keeps `collect` from removing the file before this commits."""
-        insert = postgresql.insert if session.get_bind().dialect.name == "postgresql" else sqlite.insert
-        row = insert(BlobRow).values(project_id=project_id, sha256=staged.sha256, refs=1)
+        row = _insert(session).values(project_id=project_id, sha256=staged.sha256, refs=1)
         session.execute(
             row.on_conflict_do_update(index_elements=["project_id", "sha256"], set_={"refs": BlobRow.refs + 1})
         )
-        path = self.path(project_id, staged.sha256)
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            staged.path.replace(path)
+        self.volume.put(key_of(project_id, staged.sha256), staged.path)
 
     def release(self, session: Session, project_id: int, sha256: str) -> None:
         """Drop a reference. The file stays until `collect`, so that a rollback loses nothing."""
         blob = update(BlobRow).where(BlobRow.project_id == project_id, BlobRow.sha256 == sha256)
         session.execute(blob.values(refs=BlobRow.refs - 1))
 
-    def collect(self, session: Session) -> None:
-        unused = delete(BlobRow).where(BlobRow.refs <= 0).returning(BlobRow.project_id, BlobRow.sha256)
-        for project_id, sha256 in session.execute(unused).all():
-            self.path(project_id, sha256).unlink(missing_ok=True)
+    def collect(self, session: Session) -> int:
+        """Remove some blobs that nothing refers to, and return how many."""
+        unused = select(BlobRow).where(BlobRow.refs <= 0).limit(MOST_AT_ONCE).with_for_update(skip_locked=True)
+        rows = session.scalars(unused).all()
+        for row in rows:
+            session.delete(row)
+            session.flush()
+            self.volume.delete(key_of(row.project_id, row.sha256))
+        return len(rows)
+
+    def strays(self, seconds: float) -> Iterator[tuple[int, str]]:
+        """The project and hash of every file of some age. A crash before a commit leaves one without a row."""
+        for key in self.volume.older_than(time.time() - seconds):
+            if found := re.fullmatch(r"(\d{1,18})/[0-9a-f]{2}/([0-9a-f]{64})", key):
+                yield int(found[1]), found[2]
+
+    def adopt(self, session: Session, files: Sequence[tuple[int, str]]) -> None:
+        """Give each a row if it has none, so that `collect` removes it under the usual lock."""
+        projects = set(session.scalars(select(ProjectRow.id)))
+        if rows := [
+            {"project_id": project, "sha256": sha256, "refs": 0} for project, sha256 in files if project in projects
+        ]:
+            session.execute(_insert(session).on_conflict_do_nothing(), rows)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A folder beside the blobs that is removed afterwards, or by `sweep_scratch` after a crash."""
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
-        with _locked(folder):
-            try:
+        try:
+            with _locked(folder):
                 yield folder
-            finally:
-                shutil.rmtree(folder, ignore_errors=True)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
     def sweep_scratch(self) -> None:
         for folder in self._scratch.iterdir():
@@ -85,6 +112,30 @@ class Blobs:
                 if time.time() - folder.stat().st_mtime > SCRATCH_GRACE_SECONDS:
                     with _locked(folder):
                         shutil.rmtree(folder)
+
+
+class Shelf:
+    """A project's blobs as files for a runner. They are named in a transaction, and brought after it."""
+
+    def __init__(self, blobs: Blobs, project_id: int, scratch: Path) -> None:
+        self._volume, self._project_id, self._scratch = blobs.volume, project_id, scratch
+        self._wanted: dict[str, Path] = {}
+
+    def path(self, sha256: str) -> Path:
+        key = key_of(self._project_id, sha256)
+        return self._wanted.setdefault(key, self._volume.place(key, self._scratch))
+
+    def fill(self) -> None:
+        for key, path in self._wanted.items():
+            self._volume.bring(key, path)
+
+
+def key_of(project_id: int, sha256: str) -> str:
+    return f"{project_id}/{sha256[:2]}/{sha256}"
+
+
+def _insert(session: Session) -> postgresql.Insert | sqlite.Insert:
+    return (postgresql.insert if session.get_bind().dialect.name == "postgresql" else sqlite.insert)(BlobRow)
 
 
 @contextmanager

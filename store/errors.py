@@ -13,3 +13,7 @@ class ConflictError(InputError):
 
 class GoneError(InputError):
     """It existed, and was deleted."""
+
+
+class TooManyError(InputError):
+    """A limit on rate or backlog is reached. The same request may succeed later."""

@@ -13,7 +13,7 @@ from seepage.schemas.jobs import Job, JobRequest, JobStatus, Plan, Reference, Se
 from seepage.schemas.policies import Policy
 from store.callbacks import announce
 from store.datasets import find_dataset
-from store.errors import ConflictError, GoneError, NotFoundError
+from store.errors import ConflictError, GoneError, NotFoundError, TooManyError
 from store.events import Actor, record
 from store.keys import Caller
 from store.models import find_version
@@ -114,6 +114,12 @@ def replayed_job(session: Session, caller: Caller, idempotency_key: str | None, 
     return row
 
 
+def require_room(session: Session, project_id: int, most: int) -> None:
+    waiting = select(JobRow.id).where(JobRow.project_id == project_id, JobRow.status == "queued")
+    if session.scalar(waiting.offset(most - 1).limit(1)) is not None:
+        raise TooManyError(f"The project has {most:,} jobs waiting. Try later, or raise SEEPAGE_MAX_QUEUED_JOBS.")
+
+
 def create_job(
     session: Session,
     caller: Caller,
@@ -176,7 +182,7 @@ def find_finished(session: Session, project_id: int, public_id: str) -> JobRow:
     """A job that has a result."""
     row = find_job(session, project_id, public_id)
     if row.purged_at is not None:
-        raise GoneError("The result was removed when one of the job's inputs was deleted. Its events remain.")
+        raise GoneError("The result was removed, with one of the job's inputs or for its age. Its events remain.")
     if row.status in ACTIVE:
         raise ConflictError(f"The job is {row.status}. Wait for it with /v1/jobs/{public_id}?wait=60.")
     if row.status != "succeeded":
@@ -193,6 +199,7 @@ def artifact_blob(session: Session, row: JobRow, name: str) -> str:
 def end_job(session: Session, actor: Actor, row: JobRow, status: JobStatus, **details: Any) -> None:
     """The row must be locked. A worker that still runs the job stops at its next heartbeat."""
     row.status, row.finished_at, row.lease_until = status, now(), None
+    row.seconds = (now() - row.started_at).total_seconds() if row.started_at else None
     session.execute(delete(JournalRow).where(JournalRow.job_id == row.id))
     session.execute(delete(ShardRow).where(ShardRow.job_id == row.id))
     record(session, actor, f"job.{status}", f"jobs/{row.public_id}", **details)

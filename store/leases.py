@@ -16,6 +16,8 @@ from store.jobs import end_job
 from store.settings import Settings
 from store.tables import ArtifactRow, JobRow, JournalRow, ShardRow, now
 
+MOST_LOSSES = 10
+
 
 class LeaseLostError(Exception):
     """The job was cancelled, or given to another attempt."""
@@ -119,7 +121,18 @@ def retry_or_fail(session: Session, settings: Settings, actor: Actor, row: JobRo
         fail(session, actor, row, f"The job was given up after {row.failures} attempts. {error}")
 
 
-def reclaim_expired(session: Session, settings: Settings) -> None:
+def retry_after_loss(session: Session, actor: Actor, row: JobRow, cause: str, *, pause: bool = False) -> None:
+    """The job is seldom to blame, so it gets more tries than after a crash. With `pause`, each waits twice as long."""
+    row.losses += 1
+    if row.losses > MOST_LOSSES:
+        fail(session, actor, row, f"The job was given up after {row.losses} lost attempts. {cause}")
+        return
+    requeue(session, actor, row)
+    if pause:
+        row.sent_at, row.progress = now() + timedelta(seconds=2**row.losses), {"stage": "waiting out an outage"}
+
+
+def reclaim_expired(session: Session) -> None:
     expired = select(JobRow).where(JobRow.status == "running", JobRow.lease_until < now())
     for row in session.scalars(expired.with_for_update(skip_locked=True)).all():
-        retry_or_fail(session, settings, Actor(row.project_id, "sweeper"), row, "Its worker stopped responding.")
+        retry_after_loss(session, Actor(row.project_id, "sweeper"), row, "Its worker stopped responding.")

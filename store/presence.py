@@ -3,11 +3,11 @@
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import delete, select
+from sqlalchemy import Select, delete, func, select
 from sqlalchemy.orm import Session
 
 from store.settings import Settings
-from store.tables import JobRow, WorkerRow, now
+from store.tables import EventRow, JobRow, WorkerRow, now
 
 CPU_QUEUE, GPU_QUEUE = "cpu", "gpu"
 # A queued job that an idle worker has not received in this time has lost its message.
@@ -35,14 +35,34 @@ def choose_queue(session: Session, settings: Settings, *, wants_gpu: bool) -> st
     return next((queue for queue in order if queue in served), CPU_QUEUE)
 
 
-def take_overdue(session: Session, settings: Settings, queue: str, most: int) -> list[str]:
-    """The ids of the oldest jobs that belong on `queue` and should be sent again."""
+def _overdue(session: Session, settings: Settings, queue: str) -> Select[JobRow]:
     belonging = [wants for wants in (False, True) if choose_queue(session, settings, wants_gpu=wants) == queue]
-    overdue = select(JobRow).where(
+    return select(JobRow).where(
         JobRow.status == "queued",
         JobRow.wants_gpu.in_(belonging),
         JobRow.sent_at < now() - timedelta(seconds=DELIVERY_SECONDS),
     )
+
+
+def starved_job(session: Session, settings: Settings, queue: str) -> str | None:
+    """The oldest waiting job of a project that has nothing running, from the project that was served longest ago."""
+    running = select(JobRow.project_id).where(JobRow.status == "running")
+    waiting = _overdue(session, settings, queue).where(JobRow.project_id.not_in(running))
+    served = (
+        select(EventRow.id)
+        .where(EventRow.project_id == JobRow.project_id, EventRow.action == "job.started")
+        .order_by(EventRow.id.desc())
+        .limit(1)
+    )
+    oldest = select(JobRow.public_id).where(
+        JobRow.id.in_(waiting.with_only_columns(func.min(JobRow.id)).group_by(JobRow.project_id).correlate(None))
+    )
+    return session.scalar(oldest.order_by(func.coalesce(served.scalar_subquery(), 0)).limit(1))
+
+
+def take_overdue(session: Session, settings: Settings, queue: str, most: int) -> list[str]:
+    """The ids of the oldest jobs that belong on `queue` and should be sent again."""
+    overdue = _overdue(session, settings, queue)
     rows = session.scalars(overdue.order_by(JobRow.id).limit(most).with_for_update(skip_locked=True)).all()
     for row in rows:
         row.sent_at = now()

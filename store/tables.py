@@ -91,7 +91,11 @@ class EventRow(Base):
     """Triggers refuse every change but an insert."""
 
     __tablename__ = "events"
-    __table_args__ = (Index(None, "project_id", "id"), Index(None, "project_id", "subject", "id"))
+    __table_args__ = (
+        Index(None, "project_id", "id"),
+        Index(None, "project_id", "subject", "id"),
+        Index(None, "project_id", "action", "id"),
+    )
 
     id: Mapped[Serial]
     project_id: Mapped[ProjectId]
@@ -100,6 +104,7 @@ class EventRow(Base):
     action: Mapped[str]
     subject: Mapped[str]
     details: Mapped[Json]
+    hash: Mapped[str] = mapped_column(server_default="")
 
 
 class BlobRow(Base):
@@ -211,6 +216,9 @@ class JobRow(Base):
     status: Mapped[str] = mapped_column(default="queued")
     attempt: Mapped[int] = mapped_column(default=0)
     failures: Mapped[int] = mapped_column(default=0)
+    losses: Mapped[int] = mapped_column(server_default="0")
+    """Attempts that were lost with their worker, or to an outage."""
+    seconds: Mapped[float | None]
     sent_at: Mapped[Created]
     lease_until: Mapped[datetime | None]
     progress: Mapped[Json] = mapped_column(default=dict)

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 import structlog
+from sqlalchemy.exc import SQLAlchemyError
 
 from seepage.errors import InputError, SeepageError
 from seepage.schemas.models import ModelSpec
@@ -41,18 +42,26 @@ class Attempt:
                 leases.requeue(session, actor, row)
             elif isinstance(error, InputError):
                 leases.fail(session, actor, row, str(error))
+            elif isinstance(error, OSError | SQLAlchemyError):
+                log.warning("attempt lost", trace=trace_of(error))
+                cause = "The database or the storage was unavailable or full."
+                leases.retry_after_loss(session, actor, row, cause, pause=True)
             else:
-                log.warning("attempt failed", job=row.public_id, trace=trace_of(error))
+                log.warning("attempt failed", trace=trace_of(error))
                 text = str(error) if isinstance(error, SeepageError) else f"The worker broke: {trace_of(error)}."
                 leases.retry_or_fail(session, self._store.settings, actor, row, text)
 
     def _finish(self, finished: Finished) -> None:
         request, audited, folder = finished.task.request, Audited.model_validate(finished.result), finished.folder
         blobs, lease = self._store.blobs, self._lease
-        files = {RECORDS: Staged.of(folder / RECORDS_FILE)}
+
+        def staged(name: str) -> Staged:
+            return blobs.send_ahead(lease.actor.project_id, Staged.of(folder / name))
+
+        files = {RECORDS: staged(RECORDS_FILE)}
         if (folder / EXTRACTED_FILE).exists():
-            files[EXTRACTED] = Staged.of(folder / EXTRACTED_FILE)
-        snapshot = Staged.of(folder / SNAPSHOT_FILE) if request.snapshot else None
+            files[EXTRACTED] = staged(EXTRACTED_FILE)
+        snapshot = staged(SNAPSHOT_FILE) if request.snapshot else None
         with self._store.write() as session:
             if request.snapshot and audited.snapshot:
                 lock_project(session, lease.actor.project_id)

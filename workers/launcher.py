@@ -76,7 +76,7 @@ class Run:
                 raise InputError(*(Fault(*fault) for fault in message.refusal))
             if message.crash is not None:
                 log.warning("runner broke", trace=message.trace[:500])
-                raise RunnerCrashError(message.crash)
+                raise (OSError if message.outage else RunnerCrashError)(message.crash)
             yield message
             if message.result is not None:
                 return

@@ -1,11 +1,12 @@
 """From stored rows to what the planner and the runner are told about them."""
 
 from seepage.schemas.jobs import Plan
+from store.blobs import Shelf
 from store.credentials import decrypt
-from store.database import Store
 from store.datasets import show_dataset
 from store.jobs import JobInputs
 from store.models import show_version
+from store.settings import Settings
 from store.tables import DatasetRow, JobRow, VersionRow
 from workers.diffusion_planning import plan_diffusion
 from workers.offers import Aids
@@ -21,18 +22,18 @@ from workers.runner.protocol import (
 )
 
 
-def model_source(store: Store, row: VersionRow) -> ModelSource:
+def model_source(settings: Settings, shelf: Shelf, row: VersionRow) -> ModelSource:
     sealed = row.credentials
     return ModelSource(
         spec=row.spec,
-        path=store.blobs.path(row.model.project_id, row.sha256) if row.sha256 else None,
-        architecture=row.architecture and model_source(store, row.architecture),
-        credentials=Credentials.model_validate_json(decrypt(store.settings, sealed) if sealed else "{}"),
+        path=shelf.path(row.sha256) if row.sha256 else None,
+        architecture=row.architecture and model_source(settings, shelf, row.architecture),
+        credentials=Credentials.model_validate_json(decrypt(settings, sealed) if sealed else "{}"),
     )
 
 
-def data_source(store: Store, row: DatasetRow) -> DataSource:
-    return DataSource(dataset=show_dataset(row), path=store.blobs.path(row.project_id, row.sha256))
+def data_source(shelf: Shelf, row: DatasetRow) -> DataSource:
+    return DataSource(dataset=show_dataset(row), path=shelf.path(row.sha256))
 
 
 def plan_job(inputs: JobInputs) -> Plan:
@@ -48,9 +49,11 @@ def plan_job(inputs: JobInputs) -> Plan:
     return plan(inputs.request, inputs.policy, versions, sets, aids)
 
 
-def audit_task(store: Store, job: JobRow, inputs: JobInputs, *, device: str, wanted: list[str] | None) -> Audit:
+def audit_task(
+    settings: Settings, shelf: Shelf, job: JobRow, inputs: JobInputs, *, device: str, wanted: list[str] | None
+) -> Audit:
     def model(row: VersionRow) -> AuditedModel:
-        return AuditedModel(version=show_version(row), source=model_source(store, row))
+        return AuditedModel(version=show_version(row), source=model_source(settings, shelf, row))
 
     return Audit(
         job=job.public_id,
@@ -59,13 +62,13 @@ def audit_task(store: Store, job: JobRow, inputs: JobInputs, *, device: str, wan
         plan=job.plan,
         device=device,
         models=list(map(model, inputs.versions)),
-        sets=[AuditedSet(role=named.role, **dict(data_source(store, named.row))) for named in inputs.sets],
+        sets=[AuditedSet(role=named.role, **dict(data_source(shelf, named.row))) for named in inputs.sets],
         base=model(inputs.base) if inputs.base else None,
         references=[
-            AuditedReference(members=data_source(store, members), **dict(model(version)))
+            AuditedReference(members=data_source(shelf, members), **dict(model(version)))
             for version, members in inputs.references
         ],
         embedding=model(inputs.embedding) if inputs.embedding else None,
-        earlier=data_source(store, inputs.earlier) if inputs.earlier else None,
+        earlier=data_source(shelf, inputs.earlier) if inputs.earlier else None,
         wanted=wanted,
     )

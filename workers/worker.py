@@ -1,5 +1,6 @@
 """A worker: a Celery consumer and a sweeper, in threads of the API's process or of its own."""
 
+import itertools
 import secrets
 import socket
 import threading
@@ -8,17 +9,22 @@ from typing import Any, Self
 
 import structlog
 from celery import Celery
+from structlog.contextvars import bound_contextvars
 
 from store import leases, presence, shards
 from store.database import Store
+from store.retention import tidy
 from workers.attempt import Attempt
 from workers.broker import HELP_JOB, RUN_JOB, send_job
 from workers.device import choose_device
 from workers.launcher import Launcher
-from workers.runner.protocol import Abilities, Describe, trace_of
+from workers.runner.protocol import Abilities, Describe
 from workers.supervision import Post, help_with
+from workers.surviving import surviving
 
 SWEEP_SECONDS = 1
+# Unused blobs are collected this often, and once in so many times all that is past its age.
+COLLECT_SECONDS, TIDY_ROUNDS = 5, 720
 
 log = structlog.get_logger()
 
@@ -64,6 +70,7 @@ class Worker:
         self._sweeper = threading.Thread(target=self._sweep_forever, daemon=True)
         self._consumer.start()
         self._sweeper.start()
+        threading.Thread(target=self._tidy_forever, daemon=True).start()
         log.info("worker ready", worker=self._name, device=self._device, queue=self._queue, **self._protections)
         return self
 
@@ -77,22 +84,22 @@ class Worker:
             self._stopping.set()
             self._changed.wait_for(lambda: self._busy == 0, timeout=20)
         self._sweeper.join()
-        with self._store.write() as session:
+        with surviving("withdrawal failed"), self._store.write() as session:
             presence.withdraw(session, self._name)
 
     def _attempt(self, job: str) -> None:
         with self._store.write() as session:
             lease = leases.claim(session, self._store.settings, job, self._name)
         if lease is not None:
-            log.info("attempt started", job=job, attempt=lease.attempt)
+            log.info("attempt started", attempt=lease.attempt)
             Attempt(self._post, lease).run()
-            log.info("attempt ended", job=job, attempt=lease.attempt)
+            log.info("attempt ended", attempt=lease.attempt)
 
     def _help(self, job: str) -> None:
         with self._store.read() as session:
             lease = leases.join(session, job, self._name) if job in shards.wanting_help(session, self._queue) else None
         if lease is not None:
-            log.info("helped", job=job, worker=self._name, shards=help_with(self._post, lease))
+            log.info("helped", worker=self._name, shards=help_with(self._post, lease))
 
     def _in_slot(self, work: Callable[[str], None], job: str) -> None:
         with self._changed:
@@ -100,9 +107,8 @@ class Worker:
                 return
             self._busy += 1
         try:
-            work(job)
-        except Exception as error:  # Celery would log the error's text.
-            log.error("attempt abandoned", job=job, trace=trace_of(error))
+            with bound_contextvars(job=job), surviving("attempt abandoned"):
+                work(job)
         finally:
             with self._changed:
                 self._busy -= 1
@@ -110,26 +116,38 @@ class Worker:
 
     def _sweep_forever(self) -> None:
         while not self._stopping.wait(SWEEP_SECONDS) and self.alive:
-            try:
+            with surviving("sweep failed"):
                 self._sweep()
-            except Exception as error:  # The database may be back by the next round.
-                log.warning("sweep failed", trace=trace_of(error))
+
+    def _tidy_forever(self) -> None:
+        """Apart from the sweeper, since a long deletion must not delay it."""
+        for round_ in itertools.count():
+            if self._stopping.wait(COLLECT_SECONDS):
+                return
+            with surviving("tidying failed"):
+                self._store.collect_blobs() if round_ % TIDY_ROUNDS else tidy(self._store)
 
     def _sweep(self) -> None:
-        """Only a worker with a free slot sends jobs again, so a long backlog is not sent over and over."""
+        """Only a worker with a free slot sends jobs again, so a long backlog is not sent over and over.
+
+        A full worker lends a spare slot to a project that has nothing running. Nothing is interrupted for it.
+        """
         store, settings = self._store, self._store.settings
         with store.write() as session:
             presence.announce(session, self._name, self._queue, self._protections)
-            leases.reclaim_expired(session, settings)
+            leases.reclaim_expired(session)
             free = max(settings.concurrency - self._busy, 0)
             overdue = presence.take_overdue(session, settings, self._queue, free)
             # A busy worker's cores are already shared out among its own job's shards.
             wanting = [] if overdue or self._busy else shards.wanting_help(session, self._queue)[:1]
+            crowded = settings.concurrency <= self._busy < settings.concurrency + settings.spare_slots
+            starved = presence.starved_job(session, settings, self._queue) if crowded else None
+        if starved:
+            threading.Thread(target=self._in_slot, args=[self._attempt, starved], daemon=True).start()
         for job in overdue:
             send_job(self._app, job, self._queue)
         for job in wanting:
             send_job(self._app, job, self._queue, HELP_JOB)
-        store.collect_blobs()
         store.blobs.sweep_scratch()
         if settings.heartbeat_file is not None:
             settings.heartbeat_file.touch()

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import httpx
-import structlog
 from sqlalchemy import update
 from standardwebhooks import Webhook
 
@@ -20,12 +19,10 @@ from store import callbacks, hooks
 from store.callbacks import Delivery, Receiver
 from store.credentials import decrypt
 from store.tables import HookRow, now
-from workers.runner.protocol import trace_of
+from workers.surviving import surviving
 
 TICK_SECONDS = 0.5
 TURNS_AT_ONCE, DELIVERIES_AT_ONCE = 4, 16
-
-log = structlog.get_logger()
 
 
 @contextmanager
@@ -98,7 +95,5 @@ class Agent:
 
 
 def _logged(work: Callable[..., None], *arguments: Any) -> None:
-    try:
+    with surviving("background work failed"):
         work(*arguments)
-    except Exception as error:  # The database may be back by the next round.
-        log.warning("background work failed", trace=trace_of(error))

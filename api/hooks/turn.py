@@ -21,7 +21,7 @@ from seepage.schemas.models import VersionRequest
 from store import hooks
 from store.callbacks import report_url
 from store.datasets import find_dataset
-from store.errors import NotFoundError
+from store.errors import NotFoundError, TooManyError
 from store.events import record
 from store.jobs import find_job, show_job
 from store.keys import Caller, holder_of
@@ -75,7 +75,8 @@ class Turn:
                 work(pull)
         except Exception as error:
             note, failures = self._explain(error), pull.failures + 1
-            if isinstance(error, InputError | ValidationError) and failures >= TRIES_OF_A_REFUSAL:
+            refused = isinstance(error, InputError | ValidationError) and not isinstance(error, TooManyError)
+            if refused and failures >= TRIES_OF_A_REFUSAL:
                 # With no job, the next step writes the note back.
                 self._change(pull, state="auditing" if pull.state == "waiting" else "failed", note=note, failures=0)
             else:
@@ -95,6 +96,8 @@ class Turn:
         try:
             if job is None and (earlier := self._update(pull, request)):
                 job = submit(self._service, self._caller, request.model_copy(update={"updates": [earlier]}), key).id
+        except TooManyError:
+            raise
         except InputError as error:
             note = f"It was audited alone, since its predecessor cannot be compared with it. {error}"
         job = job or submit(self._service, self._caller, request, key).id

@@ -34,6 +34,7 @@ def roc_chart(report: Report) -> Chart:
     def steps(curve: Curve) -> Line:
         """The best TPR within each FPR: a tie is a step, not a slope."""
         corners = [(place(fpr), place(tpr)) for fpr, tpr in zip(curve.fpr, curve.tpr, strict=True)]
+        corners = corners[sum(x == 0 for x, _ in corners) - 1 :]
         pairs = zip([corners[0], *corners], corners, strict=False)
         return [point for (_, below), (x, y) in pairs for point in ((x, below), (x, y))]
 

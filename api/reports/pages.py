@@ -1,11 +1,13 @@
 """HTML. The dashboard's result page and the self-contained report share their templates."""
 
 import base64
+import re
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from api.reports import charts
 from seepage import wording
@@ -27,12 +29,12 @@ def most_exposed(report: Report) -> list[tuple[str, SliceFigures]]:
     return [pair for kind in kinds for pair in [pair for pair in best.values() if pair[1].by == kind][:MOST_SLICES]]
 
 
-def extracted_images(report: Report, archive: Path) -> dict[str, str]:
+def extracted_images(report: Report, archive: IO[bytes]) -> dict[str, str]:
     """The nearest copies, one for each source, as data URLs by caption."""
     found: dict[object, tuple[str, str]] = {}
     copies = [(image.distance, name, image.row) for name, it in report.extractions.items() for image in it.images]
     for distance, name, row in sorted(copies):
-        found.setdefault(row, (f"{name}/row-{row}.png", f"Row {row}: L = {distance:.2f}, by {name}"))
+        found.setdefault(row, (f"{name}/row-{row}.png", f"Row {row}: L = {distance:.2f} ({name})"))
     for name, result in report.extractions.items():
         for clique in result.cliques:
             file = f"{name}/candidate-{clique.candidate}.png"
@@ -45,6 +47,10 @@ def extracted_images(report: Report, archive: Path) -> dict[str, str]:
     return images
 
 
+def _prose(text: str) -> Markup:
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+
+
 _templates = Environment(
     loader=FileSystemLoader([STATIC.with_name("templates"), STATIC]),
     autoescape=True,
@@ -53,7 +59,7 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters |= {"figure": wording.figure, "grouped": "{:,}".format}
+_templates.filters |= {"figure": wording.figure, "grouped": "{:,}".format, "prose": _prose}
 _templates.globals |= {"charts": charts, "wording": wording, "most_exposed": most_exposed}
 
 

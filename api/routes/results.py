@@ -1,8 +1,10 @@
-from pathlib import Path
-from typing import Annotated, Any
+import io
+from collections.abc import Iterator
+from contextlib import closing
+from typing import IO, Annotated, Any
 
 from fastapi import APIRouter, Query, Response
-from fastapi.responses import FileResponse, HTMLResponse
+from fastapi.responses import HTMLResponse, StreamingResponse
 
 from api.deps import PathName, Reader, Running, ServiceUrl, Submitter, require_role
 from api.reports import exports
@@ -39,14 +41,13 @@ def get_report(caller: Reader, service: Running, id: PathName, images: Images = 
 @router.get("/records", **_gives("text/csv"))
 def get_records(caller: Reader, service: Running, id: PathName) -> Response:
     """`records.csv`: each record's score under each attack."""
-    return FileResponse(_artifact(caller, service, id, jobs.RECORDS), media_type="text/csv", filename="records.csv")
+    return _download(_artifact(caller, service, id, jobs.RECORDS), "text/csv", "records.csv")
 
 
 @router.get("/extracted", **_gives("application/zip"))
 def get_extracted(caller: Submitter, service: Running, id: PathName) -> Response:
     """`extracted.zip`: each extracted image beside its source. They are training data, so `read` is not enough."""
-    path = _artifact(caller, service, id, jobs.EXTRACTED)
-    return FileResponse(path, media_type="application/zip", filename="extracted.zip")
+    return _download(_artifact(caller, service, id, jobs.EXTRACTED), "application/zip", "extracted.zip")
 
 
 @router.get("/junit", **_gives("application/xml"))
@@ -70,10 +71,19 @@ def get_model_card(caller: Reader, service: Running, id: PathName, url: ServiceU
 def images_of(caller: Caller, service: Running, report: Report) -> dict[str, str]:
     if not any(result.extracted for result in report.extractions.values()):
         return {}
-    return extracted_images(report, _artifact(caller, service, report.job, jobs.EXTRACTED))
+    with closing(_artifact(caller, service, report.job, jobs.EXTRACTED)) as file:
+        return extracted_images(report, file if file.seekable() else io.BytesIO(file.read()))
 
 
-def _artifact(caller: Caller, service: Running, id: str, name: str) -> Path:
+def _download(file: IO[bytes], media_type: str, name: str) -> Response:
+    def chunks() -> Iterator[bytes]:
+        with closing(file):
+            yield from iter(lambda: file.read(2**20), b"")
+
+    return StreamingResponse(chunks(), 200, {"Content-Disposition": f'attachment; filename="{name}"'}, media_type)
+
+
+def _artifact(caller: Caller, service: Running, id: str, name: str) -> IO[bytes]:
     with service.store.read() as session:
         sha256 = jobs.artifact_blob(session, jobs.find_finished(session, caller.project_id, id), name)
-    return service.store.blobs.path(caller.project_id, sha256)
+    return service.store.blobs.open(caller.project_id, sha256)

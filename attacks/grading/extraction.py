@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from scipy import stats
 
 from attacks.catalogue import Attack
+from attacks.grading.leaks import REMEDY
 from attacks.grading.roc import ALPHA
 from seepage.schemas.policies import Policy
 from seepage.schemas.reports import ExtractionResult, Matches, Reason
-
-REMEDY = "Remove duplicates, add data or augmentation, or stop training earlier, then audit again."
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from seepage.schemas.reports import Reason
 SHIFT_AUC = 0.55
 # The blind baseline learns from few records, so an innocent model can see a shift a little better than it does.
 LEAD_OVER_BLIND = 0.05
+REMEDY = "Regularise more, stop earlier, remove duplicates or train with DP-SGD, then audit again."
 METRIC_NAMES = {"auc": "AUC", "tpr_at_1pct_fpr": "TPR at 1% FPR", "tpr_at_01pct_fpr": "TPR at 0.1% FPR"}
 
 
@@ -86,8 +87,7 @@ def find_leaks(graded: Sequence[Graded], limits: Limits) -> list[Reason]:
             )
             remedy = "Draw members and non-members at random from one source."
         else:
-            code = "leak"
-            remedy = "Regularise more, stop earlier, remove duplicates or train with DP-SGD, then audit again."
+            code, remedy = "leak", REMEDY
         reason = Reason(code=code, message=message, remedy=remedy, attack=entry.attack.name)
         found.append((part.by is not None, -low / limit, reason))
     return [reason for *_, reason in sorted(found, key=lambda item: item[:2])]

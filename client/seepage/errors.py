@@ -1,5 +1,6 @@
 """Errors that name their cause and their remedy."""
 
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -45,6 +46,8 @@ def explaining(what_failed: str, remedy: str) -> Iterator[None]:
     except (SeepageError, MemoryError):
         raise
     except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
         cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
         raise InputError(f"{what_failed} ({cause}). {remedy}") from error
 

@@ -122,7 +122,9 @@ def test_progress_is_live_and_a_job_can_be_cancelled(page, client, files):
 def record_run(folder, x, y, clients):
     recorder, groups, start = Recorder(folder), np.array(clients)[np.arange(len(x)) % len(clients)], mlp()
     for number in (1, 2, 3):
-        uploads = {name: train(copy.deepcopy(start), x[groups == name], y[groups == name], 20).state_dict() for name in clients}
+        uploads = {
+            name: train(copy.deepcopy(start), x[groups == name], y[groups == name], 20).state_dict() for name in clients
+        }
         mean = {key: sum(upload[key] for upload in uploads.values()) / len(clients) for key in start.state_dict()}
         recorder.record(number, sent=start.state_dict(), uploads=uploads, aggregate=mean)
         start.load_state_dict(mean)
@@ -148,7 +150,10 @@ def test_each_family_has_its_picture_and_hostile_names_stay_text(page, client, f
     last = client.register_model(run, "classifier", architecture="classifier:1")
     drawer = client.register_model(export_denoiser(Memoriser(pictures(100, 1), 0.1), tmp_path / "d.pt2"), "drawer")
     updates = [{"previous": "classifier:1", "added": "early"}, {"previous": second.ref, "added": "late"}]
-    recipe, policy = {"learning_rate": 0.01, "optimizer": "adam", "epochs": 5, "batch_size": 64}, {"waivers": {"shift": HOSTILE}}
+    recipe, policy = (
+        {"learning_rate": 0.01, "optimizer": "adam", "epochs": 5, "batch_size": 64},
+        {"waivers": {"shift": HOSTILE}},
+    )
     reports = {
         "Most exposed classes": audit_with(
             client, "classifier:1", {"lira": {"references": 2}}, "odd", recipe=recipe, policy=policy

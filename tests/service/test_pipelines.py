@@ -58,7 +58,12 @@ def test_the_commands_of_a_running_service(client, files, tmp_path):
     assert job in run("jobs", "list", "--verdict", "fail", "--model", "digits:1")
     assert run("jobs", "list", "--model", "other", "--json") == []
     run("jobs", "download", job, tmp_path, "--export", "junit")
-    assert sorted(file.name for file in tmp_path.iterdir()) == ["junit.xml", "records.csv", "report.html", "report.json"]
+    assert sorted(file.name for file in tmp_path.iterdir()) == [
+        "junit.xml",
+        "records.csv",
+        "report.html",
+        "report.json",
+    ]
     assert "secret: " in run("hooks", "save", "ci", "--settings", '{"kind": "generic"}')
     run("keys", "revoke", run("keys", "create", "ci", "--role", "read", "--json")["id"])
     run("models", "delete", "digits:1")

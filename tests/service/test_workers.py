@@ -153,5 +153,5 @@ def test_a_job_is_claimed_once_and_a_late_attempt_can_write_nothing(idle, new_pr
     staged = Staged.of(tmp_path / "signal")
     with pytest.raises(leases.LeaseLostError), store.write() as session:
         leases.publish(session, store.blobs, late, "signal", staged)
-    assert not store.blobs.path(late.actor.project_id, staged.sha256).exists()
+    assert not list(idle.data_dir.rglob(staged.sha256))
     client.cancel(job)

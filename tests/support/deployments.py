@@ -11,7 +11,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import boto3
 import yaml
+from botocore.exceptions import BotoCoreError, ClientError
 
 from seepage import Client
 from store.database import Store
@@ -66,7 +68,6 @@ class Compose:
             '"8000"': f'"{self.ports["api"]}"',
             ":8000/": f":{self.ports['api']}/",
             "DIR: /data": f"DIR: {folder}/data",
-            "/tmp/heartbeat": f"{folder}/heartbeat",
             "$$": "$",
         }
         for theirs, ours in local.items():
@@ -77,27 +78,43 @@ class Compose:
         path = f"{Path(SEEPAGE).parent}:{os.environ['PATH']}"
         return clean_environment(**self.services[name]["environment"] | more, PATH=path)
 
-    def healthy(self, name, *more):
+    def healthy(self, name, *more, **settings):
         kind, *command = self.services[name]["healthcheck"]["test"]
         command = (
             " ".join(command).replace("redis-cli", f"redis-cli -p {self.ports['redis']}")
             if kind == "CMD-SHELL"
             else [*command, *more]
         )
-        check = subprocess.run(command, shell=kind == "CMD-SHELL", env=self.environment(name), capture_output=True)
+        check = subprocess.run(
+            command, shell=kind == "CMD-SHELL", env=self.environment(name, **settings), capture_output=True
+        )
         return check.returncode == 0
 
     def start(self, name, *arguments, cwd=None, **more):
         command = [*self.services[name]["command"], *arguments]
         log = self.folder / "serve.log"
-        return running(command, log, lambda: self.healthy(name), env=self.environment(name, **more), cwd=cwd)
+        return running(command, log, lambda: self.healthy(name, **more), env=self.environment(name, **more), cwd=cwd)
+
+    def start_redis(self):
+        return self.start("redis", "--bind", "127.0.0.1", "--port", str(self.ports["redis"]), cwd=self.folder)
+
+    @property
+    def redis_cli(self):
+        return [
+            "redis-cli",
+            "-p",
+            str(self.ports["redis"]),
+            "--pass",
+            self.variables["REDIS_PASSWORD"],
+            "--no-auth-warning",
+        ]
 
     def start_worker(self, **more):
-        (self.folder / "heartbeat").unlink(missing_ok=True)
-        return self.start("worker", **more)
+        return self.start("worker", SEEPAGE_HEARTBEAT_FILE=str(self.folder / f"beat-{secrets.token_hex(4)}"), **more)
 
     @contextmanager
     def postgres(self):
+        """A new cluster, and the way to start its server."""
         initdb, server, port = program("initdb"), program("postgres"), str(self.ports["postgres"])
         # Postgres refuses to run as root.
         user = "nobody" if os.geteuid() == 0 else None
@@ -126,15 +143,10 @@ class Compose:
                 single, input=b"CREATE DATABASE seepage", cwd=home, user=user, check=True, capture_output=True
             )
             command = [server, "-D", "db", "-h", "127.0.0.1", "-p", port, "-k", home, "-F"]
-            with running(
-                command,
-                self.folder / "postgres.log",
-                lambda: self.healthy("postgres", "-p", port),
-                signal.SIGINT,
-                cwd=home,
-                user=user,
-            ):
-                yield
+            log = self.folder / "postgres.log"
+            yield lambda: running(
+                command, log, lambda: self.healthy("postgres", "-p", port), signal.SIGINT, cwd=home, user=user
+            )
 
 
 @contextmanager
@@ -142,9 +154,8 @@ def composed(folder, *, worker=True, **settings):
     compose = Compose(folder)
     program("redis-server")
     with ExitStack() as stack:
-        stack.enter_context(compose.postgres())
-        redis_port = str(compose.ports["redis"])
-        stack.enter_context(compose.start("redis", "--bind", "127.0.0.1", "--port", redis_port, cwd=folder))
+        stack.enter_context(stack.enter_context(compose.postgres())())
+        stack.enter_context(compose.start_redis())
         subprocess.run(compose.services["migrate"]["command"], env=compose.environment("migrate"), check=True)
         api = stack.enter_context(compose.start("api", **settings))
         if worker:
@@ -156,5 +167,33 @@ def composed(folder, *, worker=True, **settings):
             folder / "serve.log",
             api,
             lambda **more: compose.start_worker(**settings | more),
-            ["redis-cli", "-p", redis_port, "--pass", compose.variables["REDIS_PASSWORD"], "--no-auth-warning"],
+            compose.redis_cli,
         )
+
+
+@contextmanager
+def object_store(folder):
+    """SeaweedFS with one bucket, and the settings that lead to it."""
+    ports = {name: free_port() for name in ("master", "volume", "filer", "s3")}
+    command = [program("weed"), "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}"]
+    command += [
+        "-master.volumeSizeLimitMB=64",
+        "-master.telemetry=false",
+        "-s3.port.iceberg=0",
+        "-master.raftHashicorp",
+    ]
+    command += [f"-{name}.port={port}" for name, port in ports.items()]
+    command += [f"-{name}.port.grpc={free_port()}" for name in ports]
+    keys = {"AWS_ACCESS_KEY_ID": "seepage", "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16)}
+    url = f"http://127.0.0.1:{ports['s3']}"
+    s3 = boto3.client("s3", "us-east-1", endpoint_url=url, **{name.lower(): key for name, key in keys.items()})
+
+    def ready():
+        try:
+            return s3.list_buckets()["Buckets"] or (s3.create_bucket(Bucket="blobs") and False)
+        except (BotoCoreError, ClientError):
+            return False
+
+    with running(command, folder / "weed.log", ready, signal.SIGKILL, env=os.environ | keys, cwd=folder) as process:
+        place = {"AWS_ENDPOINT_URL": url, "AWS_DEFAULT_REGION": "us-east-1", "SEEPAGE_BLOB_URL": "s3://blobs/seepage"}
+        yield process, s3, keys | place

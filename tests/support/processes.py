@@ -42,8 +42,8 @@ def answers(url):
 
 
 def program(name):
-    debian = sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"))
-    return str(debian[-1]) if debian else shutil.which(name) or pytest.skip(f"{name} is not installed")
+    own = [*sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}")), *ROOT.glob(f".servers/conda/bin/{name}")]
+    return str(own[-1]) if own else shutil.which(name) or pytest.skip(f"{name} is not installed")
 
 
 def environment_of(name):

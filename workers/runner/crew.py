@@ -6,11 +6,14 @@ A small model cannot keep several threads busy, and threads that each train one 
 
 import multiprocessing
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any, Self
 
 import torch
 from threadpoolctl import ThreadpoolController
+
+from seepage.errors import SeepageError
 
 
 class Crew:
@@ -49,7 +52,8 @@ class Crew:
         member = self._idle.pop() if self._processes else None
         self._running[member] = key
         if member is not None:
-            member.send(key)
+            with suppress(ConnectionError):  # `next_result` says why.
+                member.send(key)
 
     def next_result(self) -> tuple[str, Any]:
         if not self._processes:
@@ -59,8 +63,8 @@ class Crew:
         assert isinstance(member, Connection)
         try:
             outcome = member.recv()
-        except EOFError:
-            raise MemoryError("A process of the runner died.") from None
+        except (EOFError, ConnectionError):
+            raise SeepageError("A process of the runner died. It may have run out of memory.") from None
         if isinstance(outcome, Exception):
             raise outcome
         self._idle.append(member)

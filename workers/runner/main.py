@@ -63,4 +63,4 @@ def _failure(error: Exception, order: Order) -> Message:
     if isinstance(error, InputError):
         return Message(refusal=[(fault.field, fault.message) for fault in error.faults])
     text = str(error) if isinstance(error, SeepageError) else f"The runner broke: {type(error).__name__}: {error}"
-    return Message(crash=text[:1000], trace=trace_of(error))
+    return Message(crash=text[:1000], trace=trace_of(error), outage=isinstance(error, OSError))

@@ -158,6 +158,8 @@ class Message(BaseModel):
     result: Any = None
     refusal: list[tuple[str, str]] | None = None
     crash: str | None = None
+    outage: bool = False
+    """With `crash`: whether it was the disk that failed."""
     trace: str = ""
     """With `crash`: its type and place, which are safe to log."""
 

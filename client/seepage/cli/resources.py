@@ -29,6 +29,7 @@ COLUMNS = {
     "keys": {"id": "id", "name": "name", "role": "role", "revoked": "revoked_at"},
     "hooks": {"name": "name", "kind": "settings.kind", "source": "settings.source", "error": "error"},
     "pulls": {"version": "version", "state": "state", "model": "model", "job": "job", "note": "note"},
+    "events": {"time": "at", "action": "action", "subject": "subject", "by": "actor"},
     "callbacks": {"name": "name", "host": "host", "active": "active", "error": "error"},
 }
 
@@ -38,7 +39,8 @@ jobs = typer.Typer(name="jobs", help="Submit jobs, follow them, and fetch their 
 keys = typer.Typer(name="keys", help="Create, list and revoke keys.")
 hooks = typer.Typer(name="hooks", help="Have a registry's new versions audited.")
 callbacks = typer.Typer(name="callbacks", help="Have ended jobs announced.")
-GROUPS = (models, datasets, jobs, keys, hooks, callbacks)
+events = typer.Typer(name="events", help="Read and verify the history.")
+GROUPS = (models, datasets, jobs, keys, hooks, callbacks, events)
 
 
 def _client(server: str | None) -> "Client":
@@ -100,13 +102,20 @@ def _add_usual(group: typer.Typer, *verbs: str) -> None:
         """Create or replace one, and show its secret."""
         _print(_client(server).request("PUT", _path(kind, name), json=_settings(settings)).json(), kind, as_json)
 
-    commands: dict[str, Callable[..., None]] = {"list": list_, "show": show, "delete": delete, "revoke": delete, "save": save}
+    commands: dict[str, Callable[..., None]] = {
+        "list": list_,
+        "show": show,
+        "delete": delete,
+        "revoke": delete,
+        "save": save,
+    }
     for verb in verbs:
         group.command(verb, help="End a key, by its id." if verb == "revoke" else None)(commands[verb])
 
 
 _add_usual(models, "list", "delete")
 _add_usual(datasets, "list", "show", "delete")
+_add_usual(events, "list")
 _add_usual(jobs, "show")
 _add_usual(keys, "list", "revoke")
 _add_usual(hooks, "save", "list", "show", "delete")
@@ -224,3 +233,21 @@ def download_job(job: str, folder: Path, export: Exports = None, server: Server 
     """Write report.html, report.json and records.csv."""
     kinds: Any = export or ()
     _client(server).download(quote(job, safe=""), folder, kinds)
+
+
+@events.command("verify")
+def verify_events(
+    known: Annotated[str | None, option(None, "HASH", "The newest hash that an earlier run printed.")] = None,
+    as_json: Json = False,
+    server: Server = None,
+) -> None:
+    """Check the project's hash chain. Exit status: 0 whole, 1 altered, 2 error."""
+    from seepage.history import BrokenChainError, verify
+    from seepage.schemas.access import Event
+
+    try:
+        count, head = verify(map(Event.model_validate, _client(server).items("/events", limit=500)), known)
+    except BrokenChainError as error:
+        print(json.dumps({"error": str(error)}) if as_json else error)
+        raise typer.Exit(1) from None
+    print(json.dumps({"events": count, "hash": head}) if as_json else f"All {count:,} events are whole, up to {head}")

@@ -37,3 +37,5 @@ class Event(Reply):
     action: str
     subject: str
     details: dict[str, Any]
+    hash: str
+    """Of this event and the hash of the project's event before it."""

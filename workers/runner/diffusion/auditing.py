@@ -60,7 +60,7 @@ def audit_diffusion(opener: Opener, brief: Brief, watchers: Watchers) -> Outcome
         try:
             hauls[attack.name], result = _extract(diffusion, galleries, attack, options, watchers)
             extracted.append(Extracted(attack, result))
-        except (SeepageError, MemoryError):
+        except (SeepageError, OSError):
             raise
         except Exception as error:  # One broken attack must not hide what the others find.
             not_tested.append(Omission(name=attack.name, reason=why_broken(attack, error)))
