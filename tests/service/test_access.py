@@ -42,29 +42,29 @@ def least_role(route):
 
 
 def furnish(client, folder):
-    """One of everything, all named `own`. Returns each path parameter by resource."""
+    """One of everything, all named `xyzzy`. Returns each path parameter by resource."""
     np.savez(folder / "own.npz", x=pictures(20, 1))
-    client.register_dataset(folder / "own.npz", "own")
-    client.register_model(export_denoiser(Memoriser(pictures(20, 1)), folder / "own.pt2"), "own")
-    job = client.audit("own", "own", attacks=[{"name": "settle", "options": {"candidates": 4}}]).job
-    client.request("PUT", "/policies/own", json={})
-    hook = client.request("PUT", "/hooks/own", json={"kind": "generic"}).json()["trigger_url"].split("/")[-2]
-    key = client.request("POST", "/keys", json={"name": "own", "role": "read"}).json()["id"]
+    client.register_dataset(folder / "own.npz", "xyzzy")
+    client.register_model(export_denoiser(Memoriser(pictures(20, 1)), folder / "own.pt2"), "xyzzy")
+    job = client.audit("xyzzy", "xyzzy", attacks=[{"name": "settle", "options": {"candidates": 4}}]).job
+    client.request("PUT", "/policies/xyzzy", json={})
+    hook = client.request("PUT", "/hooks/xyzzy", json={"kind": "generic"}).json()["trigger_url"].split("/")[-2]
+    key = client.request("POST", "/keys", json={"name": "xyzzy", "role": "read"}).json()["id"]
     return {"jobs": job, "hooks": hook, "keys": key}
 
 
 def call(url, route, ids, key=None):
     method, path = route.split()
-    filled = path.format(name="own", number=1, id=ids.get([*path.split("/"), ""][2]))
+    filled = path.format(name="xyzzy", number=1, id=ids.get([*path.split("/"), ""][2]))
     query = {"first": ids["jobs"], "second": ids["jobs"]} if path == "/ui/compare" else {}
-    body = {"model": "own", "members": "own"} if method == "POST" else None
+    body = {"model": "xyzzy", "members": "xyzzy"} if method == "POST" else None
     headers = {"Authorization": f"Bearer {key}"} if key else {}
     return httpx.request(method, url + filled, params=query, json=body, headers=headers, trust_env=False)
 
 
 def test_no_route_answers_without_a_key_above_its_role_or_across_projects(deployment, either, new_project, tmp_path):
     ids, url, stranger = furnish(either, tmp_path), deployment.url, new_project(deployment).key
-    either.request("PUT", "/callbacks/own", json={"url": f"{url}/healthz", "model": "none"})
+    either.request("PUT", "/callbacks/xyzzy", json={"url": f"{url}/healthz", "model": "none"})
     keys = {role: either.request("POST", "/keys", json={"name": role, "role": role}).json()["secret"] for role in ROLES}
     assert len(ROUTES) > 60
     assert set(ROUTES) >= PUBLIC | OWN_SECRET
@@ -84,7 +84,7 @@ def test_no_route_answers_without_a_key_above_its_role_or_across_projects(deploy
         if ("{" in route and not route.startswith(("PUT", "POST /v1/models"))) or "compare" in route:
             assert reply.status_code == 404, route
         elif reply.is_success:
-            assert not re.search("|".join([r"\bown\b", *ids.values()]), reply.text), route
+            assert not re.search("|".join(["xyzzy", *ids.values()]), reply.text), route
     assert list(either.items("/events")) == before
 
 
@@ -109,7 +109,7 @@ def test_schemathesis_finds_no_server_error_and_no_departure_from_the_schema(dis
     """On an API of its own that may call no host. SCHEMATHESIS_EXAMPLES lengthens the run."""
     client = new_project(distributed)
     ids = furnish(client, tmp_path)
-    known = {"name": "own", "number": 1, "id": ids["jobs"]}
+    known = {"name": "xyzzy", "number": 1, "id": ids["jobs"]}
     (tmp_path / "schemathesis.toml").write_text(
         '[[operations]]\ninclude-method = "GET"\nparameters = { '
         + ", ".join(f'"path.{name}" = "{value}"' for name, value in known.items())

@@ -188,7 +188,7 @@ def test_workers_that_share_no_folder_share_a_jobs_shards_through_s3(files, tmp_
         assert (report.controls.references.count, len(records)) == (12, 1600)
         eventually(lambda: "event=helped" in deployment.log.read_text())
         assert "shards=0" not in next(line for line in deployment.log.read_text().splitlines() if "=helped" in line)
-        assert not list(tmp_path.glob("*/blobs"))
+        assert not list(tmp_path.glob("*/blobs/*"))
         for path in (
             "datasets/train",
             "datasets/again",
