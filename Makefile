@@ -9,7 +9,7 @@ demo: .venv/installed
 	.venv/bin/python examples/demo.py
 
 test: .venv/installed-dev $(SERVERS)
-	.venv/bin/python -m pytest $(ARGS)
+	.venv/bin/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/installed-dev
 	.venv/bin/ruff check .

@@ -59,16 +59,15 @@ def run_command(*arguments: object, folder: Path) -> str:
 
 
 @contextmanager
-def peak_memory() -> Iterator[list[float]]:
-    """The largest resident size, in MB, of any one process below this one."""
+def peak_memory(command: str = "") -> Iterator[list[float]]:
+    """The largest resident size, in MB, of any one process below this one that has `command` in its command line."""
     peak, done = [0.0], threading.Event()
 
     def watch() -> None:
         while not done.wait(0.05):
             with suppress(psutil.Error):
-                peak[0] = max(
-                    [peak[0], *(child.memory_info().rss / 1e6 for child in psutil.Process().children(recursive=True))]
-                )
+                ours = [it for it in psutil.Process().children(recursive=True) if command in " ".join(it.cmdline())]
+                peak[0] = max([peak[0], *(child.memory_info().rss / 1e6 for child in ours)])
 
     threading.Thread(target=watch, daemon=True).start()
     try:

@@ -47,12 +47,10 @@ def main(peers: str) -> None:
                 "y_test": lab.y[outside],
             }
             np.savez(lab.folder / "peer.npz", **arrays)
-            found = run_peer(peers, "sacroml_lira", lab.folder, REFERENCES)
-            table.add("SACRO-ML", {"seconds": found.pop("seconds")})
-            for setting, scores in found.items():
-                roc = Roc.of(np.array(scores), member)
+            for setting, found in run_peer(peers, "sacroml_lira", "mlp", lab.folder, REFERENCES).items():
+                roc = Roc.of(np.array(found["scores"]), member)
                 rates = {"1%": roc.tpr_at(0.01).value, "0.1%": roc.tpr_at(0.001).value}
-                table.add(f"SACRO-ML {setting}", {"AUC": roc.auc().value, **rates})
+                table.add(f"SACRO-ML {setting}", {"AUC": roc.auc().value, **rates, "seconds": found["seconds"]})
         table.show()
         for seed, count in enumerate((4, 64), start=1):
             with peak_memory() as peak:

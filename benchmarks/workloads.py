@@ -22,8 +22,10 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import seepage
+from attacks.diffusion.sampling import has_bfloat16
 from benchmarks.common import run_command
 
+DISTILBERT = "distilbert/distilbert-base-uncased"
 ADULT_COLUMNS = """age workclass fnlwgt education education-num marital-status occupation relationship race sex
     capital-gain capital-loss hours-per-week native-country income"""
 
@@ -52,6 +54,23 @@ def rare_positives(rows: int, seed: int) -> pd.DataFrame:
     return pd.DataFrame(x).add_prefix("f").assign(label=(risk > np.quantile(risk, 0.99)).astype(int))
 
 
+def fine_tuned(reviews: pd.DataFrame, tokens: int, folder: Path) -> None:
+    """DistilBERT, for three epochs."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(DISTILBERT)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(DISTILBERT).train()
+    inputs = tokenizer(list(reviews["text"]), truncation=True, max_length=tokens, padding=True, return_tensors="pt")
+    labels = torch.tensor(pd.factorize(reviews["label"], sort=True)[0])
+    optimiser = torch.optim.AdamW(model.parameters(), 5e-5, fused=True)
+    for batch in (batch for _ in range(3) for batch in torch.randperm(len(labels)).split(16)):
+        optimiser.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16("cpu")):
+            loss = model(inputs["input_ids"][batch], inputs["attention_mask"][batch], labels=labels[batch]).loss
+        loss.backward()
+        optimiser.step()
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
 def audit_forest(shared: Path, folder: Path) -> str:
     """The files are as published: no header, `?` for missing, and test labels that end in a full stop."""
     seepage.export_model(forest(adult(shared)), folder / "model.skops")
@@ -73,20 +92,7 @@ def audit_distilbert(shared: Path, folder: Path) -> str:
     reviews = pd.read_csv(shared / "imdb.csv.gz").sample(1600, random_state=0)
     reviews[:800].to_csv(folder / "train.csv", index=False)
     reviews[800:].to_csv(folder / "test.csv", index=False)
-    base = "distilbert/distilbert-base-uncased"
-    tokenizer = transformers.AutoTokenizer.from_pretrained(base)
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(base).train()
-    inputs = tokenizer(list(reviews["text"][:800]), truncation=True, max_length=128, padding=True, return_tensors="pt")
-    labels = torch.tensor(pd.factorize(reviews["label"], sort=True)[0][:800])
-    optimiser = torch.optim.AdamW(model.parameters(), 5e-5, fused=True)
-    for batch in (batch for _ in range(3) for batch in torch.randperm(800).split(16)):
-        optimiser.zero_grad()
-        with torch.autocast("cpu", torch.bfloat16):
-            loss = model(inputs["input_ids"][batch], inputs["attention_mask"][batch], labels=labels[batch]).loss
-        loss.backward()
-        optimiser.step()
-    model.save_pretrained(folder / "model")
-    tokenizer.save_pretrained(folder / "model")
+    fine_tuned(reviews[:800], 128, folder / "model")
     return run_command("--model", "model", "--members", "train.csv", "--non-members", "test.csv", folder=folder)
 
 

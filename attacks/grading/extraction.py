@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from scipy import stats
-
 from attacks.catalogue import Attack
 from attacks.grading.leaks import REMEDY
 from attacks.grading.roc import ALPHA
@@ -20,6 +18,8 @@ class Extracted:
 
 def exact_test(members: int, others: int, records: int) -> float:
     """Fisher's one-sided p-value for the matches in two sets of `records` each."""
+    from scipy import stats  # Slow to import, and the API reads this file.
+
     return float(stats.hypergeom.sf(members - 1, 2 * records, members + others, records))
 
 

@@ -3,6 +3,7 @@
 import sys
 import tempfile
 import time
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -41,7 +42,7 @@ def main(python: str, *folders: str) -> None:
         for case in cases:
             print(case.folder.name, flush=True)
             race(case, python, Path(scratch))
-        for case, other in zip(cases, cases[1:] + cases[:1], strict=True):
+        for case, other in permutations(cases, 2):
             report = run_job(client, case.model, *other.sets)
             found = {name: (drawn.extracted, drawn.control_matches) for name, drawn in report.extractions.items()}
             print(f"{case.folder.name} on the images of {other.folder.name}: {report.verdict}, {found}")

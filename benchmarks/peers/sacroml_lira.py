@@ -1,4 +1,4 @@
-"""SACRO-ML's online LiRA on the Fashion-MNIST MLP. It runs in the peers' environment, and prints JSON."""
+"""SACRO-ML's LiRA, and on a table its QMIA: `WORKLOAD FOLDER REFERENCES`. It prints each setting's scores and seconds."""
 
 import json
 import sys
@@ -6,54 +6,52 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import torch
 from sacroml.attacks.likelihood_attack import LIRAAttack
+from sacroml.attacks.qmia_attack import QMIAAttack
 from sacroml.attacks.target import Target
 from torch import nn
 
-from benchmarks import fashion
+from benchmarks.peers.models import NETWORKS, load
 from benchmarks.training import fit_batches
 
 
-class Mlp(nn.Sequential):
-    def __init__(self) -> None:
-        super().__init__(*fashion.mlp())
+class Network(nn.Sequential):
+    def __init__(self, workload: str) -> None:
+        super().__init__(*NETWORKS[workload][0]())
 
 
 def train(model: nn.Module, dataloader: torch.utils.data.DataLoader, **recipe: object) -> None:
     fit_batches(model, dataloader, recipe)
 
 
-def main(folder: Path, references: int) -> None:
-    model, data = Mlp(), np.load(folder / "peer.npz")
-    model.load_state_dict(torch.load(folder / "peer.pt"))
-    target = Target(
-        model=model.eval(),
-        model_module_path="benchmarks/peers/sacroml_lira",
-        model_name="Mlp",
-        model_params={},
-        train_module_path="benchmarks/peers/sacroml_lira",
-        train_params=fashion.RECIPE,
-        batch_size=fashion.RECIPE["batch_size"],
-        **{name: data[name] for name in ("X_train", "y_train", "X_test", "y_test")},
-    )
-    torch.optim.SGD(model.parameters(), 1)  # Its first use imports a compiler, which is no part of the attack.
-    found = {}
+def main(workload: str, folder: Path, references: int) -> None:
+    (model, data), training = load(workload, folder), {}
+    if workload in NETWORKS:
+        weights, model, recipe = model.state_dict(), Network(workload).eval(), NETWORKS[workload][1]
+        model.load_state_dict(weights)
+        training = dict.fromkeys(("model_module_path", "train_module_path"), "benchmarks/peers/sacroml_lira")
+        training |= {"model_name": "Network", "model_params": {"workload": workload}}
+        training |= {"train_params": recipe, "batch_size": recipe["batch_size"]}
+        torch.optim.SGD(model.parameters(), 1)  # Its first use imports a compiler, which is no part of the attack.
+    target, count, found = Target(model=model, **training, **data), len(data["y_train"]) + len(data["y_test"]), {}
     with tempfile.TemporaryDirectory() as output:
-        # The second setting reuses the first's shadow models, so only the first is timed.
+        seconds = None
+        # The second setting reuses the first's shadow models, so it is given the first's time.
         for pooled in (False, True):
-            attack = LIRAAttack(
-                output, False, references, mode="online-carlini", fix_variance=pooled, report_individual=True
-            )
+            attack = LIRAAttack(output, False, references, mode="online-carlini", fix_variance=pooled, report_individual=True)
             started = time.perf_counter()
             attack.attack(target)
-            found.setdefault("seconds", time.perf_counter() - started)
-            found[f"fix_variance={pooled}"] = attack.result["member_prob"][
-                -len(data["y_train"]) - len(data["y_test"]) :
-            ]
+            seconds = seconds or time.perf_counter() - started
+            found[f"LiRA, fix_variance={pooled}"] = {"scores": attack.result["member_prob"][-count:], "seconds": seconds}
+        if workload not in NETWORKS:
+            attack, started = QMIAAttack(output, False, report_individual=True), time.perf_counter()
+            attack.attack(target)
+            if attack.attack_metrics:
+                scores = attack.attack_metrics[0]["individual"]["member_prob"]
+                found["QMIA"] = {"scores": scores, "seconds": time.perf_counter() - started}
     print(json.dumps(found))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]))
+    main(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]))

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 from attacks.catalogue import catalogue
+from seepage.schemas.hooks import HookRequest, Trigger
 from seepage.schemas.models import Endpoint, Preprocessing, VersionRequest
 from seepage.schemas.policies import Policy
 from seepage.schemas.recipes import NetworkRecipe
@@ -53,6 +54,8 @@ def test_the_json_examples_fit_their_schemas():
     assert Policy.model_validate_json(*blocks("verdict.md", "json")).waivers
     assert Preprocessing.model_validate_json(*blocks("models-and-data.md", "json")).crop == 224
     assert NetworkRecipe.model_validate_json(*blocks("references.md", "json")).update.momentum == 0.9
+    hook, trigger = blocks("pipelines.md", "json")
+    assert (HookRequest.model_validate_json(hook).alias, Trigger.model_validate_json(trigger).version) == ("audited", "v7")
     assert Manifest.model_validate_json(*blocks("federated.md", "json")).info.clients == ["north"]
 
 

@@ -72,7 +72,7 @@ class Compose:
         }
         for theirs, ours in local.items():
             text = text.replace(theirs, ours)
-        self.services = yaml.safe_load(text.replace("PREFIXES: \n", 'PREFIXES: ""\n'))["services"]
+        self.services = yaml.safe_load(re.sub(r"(PREFIXES|PUBLIC_URL): \n", r'\1: ""\n', text))["services"]
 
     def environment(self, name, **more):
         path = f"{Path(SEEPAGE).parent}:{os.environ['PATH']}"

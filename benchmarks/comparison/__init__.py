@@ -1,0 +1,1 @@
+"""Seepage beside its peers, on the same models, records and threads."""

@@ -1,0 +1,1 @@
+"""The service on Postgres and Redis, under load."""
