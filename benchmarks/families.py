@@ -50,7 +50,9 @@ def write_inputs(folder: Path, records: int) -> Path:
     recorder, model = seepage.Recorder(folder / "run"), fashion.mlp()
     for number in (1, 2):
         shares = (rows["members"][client::2] for client in (0, 1))
-        uploads = [fit(copy.deepcopy(model), x[index], y[index], RECIPE | {"epochs": 1}).state_dict() for index in shares]
+        uploads = [
+            fit(copy.deepcopy(model), x[index], y[index], RECIPE | {"epochs": 1}).state_dict() for index in shares
+        ]
         mean = {name: (uploads[0][name] + uploads[1][name]) / 2 for name in uploads[0]}
         recorder.record(number, sent=model.state_dict(), uploads=dict(enumerate(uploads)), aggregate=mean)
         model.load_state_dict(mean)

@@ -35,19 +35,20 @@ def choose_queue(session: Session, settings: Settings, *, wants_gpu: bool) -> st
     return next((queue for queue in order if queue in served), CPU_QUEUE)
 
 
-def _overdue(session: Session, settings: Settings, queue: str) -> Select[JobRow]:
+def _waiting(session: Session, settings: Settings, queue: str, seconds: float) -> Select[JobRow]:
     belonging = [wants for wants in (False, True) if choose_queue(session, settings, wants_gpu=wants) == queue]
     return select(JobRow).where(
         JobRow.status == "queued",
         JobRow.wants_gpu.in_(belonging),
-        JobRow.sent_at < now() - timedelta(seconds=DELIVERY_SECONDS),
+        JobRow.sent_at < now() - timedelta(seconds=seconds),
     )
 
 
-def starved_job(session: Session, settings: Settings, queue: str) -> str | None:
-    """The oldest waiting job of a project that has nothing running, from the project that was served longest ago."""
-    running = select(JobRow.project_id).where(JobRow.status == "running")
-    waiting = _overdue(session, settings, queue).where(JobRow.project_id.not_in(running))
+def next_job(session: Session, settings: Settings, queue: str, *, starved: bool = False) -> str | None:
+    """The oldest waiting job of the project that was served longest ago. A `starved` one has nothing running."""
+    waiting = _waiting(session, settings, queue, DELIVERY_SECONDS if starved else 0)
+    if starved:
+        waiting = waiting.where(JobRow.project_id.not_in(select(JobRow.project_id).where(JobRow.status == "running")))
     served = (
         select(EventRow.id)
         .where(EventRow.project_id == JobRow.project_id, EventRow.action == "job.started")
@@ -62,7 +63,7 @@ def starved_job(session: Session, settings: Settings, queue: str) -> str | None:
 
 def take_overdue(session: Session, settings: Settings, queue: str, most: int) -> list[str]:
     """The ids of the oldest jobs that belong on `queue` and should be sent again."""
-    overdue = _overdue(session, settings, queue)
+    overdue = _waiting(session, settings, queue, DELIVERY_SECONDS)
     rows = session.scalars(overdue.order_by(JobRow.id).limit(most).with_for_update(skip_locked=True)).all()
     for row in rows:
         row.sent_at = now()

@@ -47,6 +47,10 @@ class Worker:
 
         def run_job(job: str) -> None:
             self._in_slot(self._attempt, job)
+            # Celery takes up to a second to hand over its next message, which is longer than many jobs take.
+            with surviving("no next job"):
+                while (following := self._next_job()) and following != job:
+                    self._in_slot(self._attempt, job := following)
 
         def help_job(job: str) -> None:
             self._in_slot(self._help, job)
@@ -86,6 +90,12 @@ class Worker:
         self._sweeper.join()
         with surviving("withdrawal failed"), self._store.write() as session:
             presence.withdraw(session, self._name)
+
+    def _next_job(self) -> str | None:
+        if self._stopping.is_set() or self._busy >= self._store.settings.concurrency:
+            return None
+        with self._store.read() as session:
+            return presence.next_job(session, self._store.settings, self._queue)
 
     def _attempt(self, job: str) -> None:
         with self._store.write() as session:
@@ -141,7 +151,7 @@ class Worker:
             # A busy worker's cores are already shared out among its own job's shards.
             wanting = [] if overdue or self._busy else shards.wanting_help(session, self._queue)[:1]
             crowded = settings.concurrency <= self._busy < settings.concurrency + settings.spare_slots
-            starved = presence.starved_job(session, settings, self._queue) if crowded else None
+            starved = presence.next_job(session, settings, self._queue, starved=True) if crowded else None
         if starved:
             threading.Thread(target=self._in_slot, args=[self._attempt, starved], daemon=True).start()
         for job in overdue:

@@ -21,7 +21,7 @@ from attacks.diffusion.denoiser import Condition
 from attacks.diffusion.errors import Error, denoising_error, proximal_error, round_trip_error
 from attacks.diffusion.options import SECMI_SIGMA
 from attacks.diffusion.sampling import Drawing, transposed
-from attacks.diffusion.schedule import step
+from attacks.diffusion.schedule import Discrete, step
 from attacks.diffusion.views import augmented
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 # The step of a finite difference, as a share of the noise level.
 DIFFERENCE = 0.01
+LINEAR = Discrete.of(np.linspace(1e-4, 0.02, 1000), "epsilon")
 
 
 @dataclass(frozen=True)
@@ -126,8 +127,10 @@ class Guide:
         steps, options = len(self._levels) - 1, self.options
         stride = max(round(steps * options.guide_every), 1)
         for left, (sigma, lower) in zip(range(steps, 0, -1), pairwise(self._levels), strict=True):
-            within = options.guide_until <= left / steps <= options.guide_from
-            yield left / steps, sigma, lower, within and left % stride == 0
+            linear = int(np.searchsorted(LINEAR.sigmas, LINEAR.nearest(sigma)) + 1) / len(LINEAR.sigmas)
+            position = linear if options.by_noise else left / steps
+            within = options.guide_until <= position <= options.guide_from
+            yield position, sigma, lower, within and left % stride == 0
 
     @cached_property
     def _levels(self) -> list[float]:

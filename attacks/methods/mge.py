@@ -16,6 +16,7 @@ ERROR_CALLS = {"pia": 2, "denoising-loss": 1, "secmi": 11}
 PAPER: dict[str, Any] = {
     "steps": 100,
     "relative": False,
+    "by_noise": False,
     "view_strength": 1,
     "branches": 4,
     "guide_from": 0.64,
@@ -56,6 +57,8 @@ class MgeOptions(ExtractionOptions):
     view_strength: float = Field(0.1, gt=0, le=2)
     guide_from: float = Field(0.48, ge=0, le=1)
     """Positions run from 1, which is pure noise, to 0."""
+    by_noise: bool = True
+    """Whether a position is that of the same noise level on DDPM's linear schedule, or else the share of steps left."""
     guide_until: float = Field(0.16, ge=0, le=1)
     guide_every: float = Field(0.08, gt=0, le=1)
     branches: int = Field(1, ge=1, le=64)

@@ -15,6 +15,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.model_selection import KFold, cross_val_predict
 
 import seepage
 from attacks.grading.roc import Roc
@@ -60,6 +62,19 @@ def ours(client: seepage.Client, workload: str, folder: Path, seed: int) -> Iter
             scored = records.dropna(subset=attack)
             figures = graded(scored[attack].to_numpy(), (scored["set"] == "member").to_numpy())
             yield f"Seepage, {name}: {attack} ({result.access})", figures | cost
+        if len(report.results) > 1:
+            member = (records["set"] == "member").to_numpy()
+            scored = records[list(report.results)].notna().all(axis=1).to_numpy()
+            scores = combined(records[list(report.results)].to_numpy()[scored], member[scored], seed)
+            yield f"Not in the product, {name}: all attacks combined", graded(scores, member[scored])
+
+
+def combined(scores: np.ndarray, member: np.ndarray, seed: int) -> np.ndarray:
+    """Boosted trees over every attack's score, cross-fitted on halves. They did better than linear models."""
+    trees = HistGradientBoostingClassifier(max_iter=60, max_depth=3, early_stopping=False)
+    return cross_val_predict(
+        trees, scores, member, cv=KFold(2, shuffle=True, random_state=seed), method="decision_function"
+    )
 
 
 def theirs(python: str, workload: str, folder: Path) -> Iterator[Row]:

@@ -10,7 +10,9 @@ STYLES = {"Seepage": ("#0072b2", "o"), "SACRO-ML": ("#d55e00", "s"), "ART": ("#0
 
 def plot(workloads: dict[str, dict[str, dict[str, list[float]]]], out: Path) -> None:
     """A point for each of a peer's settings, and for the best attack of each of our jobs."""
-    figure, (panels,) = pyplot.subplots(1, len(workloads), figsize=(3.2 * len(workloads), 3.2), squeeze=False, layout="constrained")
+    figure, (panels,) = pyplot.subplots(
+        1, len(workloads), figsize=(3.2 * len(workloads), 3.2), squeeze=False, layout="constrained"
+    )
     for panel, (workload, rows) in zip(panels, workloads.items(), strict=True):
         for tool, (colour, marker) in STYLES.items():
             points: dict[float, float] = {}

@@ -57,11 +57,17 @@ def main() -> None:
         attacks += [{"name": "quantile", "options": {"anchors": 256}}]
         job = client.audit(client.register_model(model), *sets, attacks=attacks, max_records=RECORDS).job
         for route in ("report", "result"):
-            print(f"{route} of {2 * RECORDS:,} records: {len(client.request('GET', f'/jobs/{job}/{route}').content):,} bytes")
+            print(
+                f"{route} of {2 * RECORDS:,} records: {len(client.request('GET', f'/jobs/{job}/{route}').content):,} bytes"
+            )
 
         fill(deployment)
         lists = ["jobs", "jobs?cursor=500", "jobs?status=failed", "jobs?verdict=inconclusive", "jobs?model=model-7"]
-        lists += ["jobs?model=model-7&verdict=inconclusive", "jobs?model=model-7:3", "jobs?status=succeeded&model=absent"]
+        lists += [
+            "jobs?model=model-7&verdict=inconclusive",
+            "jobs?model=model-7:3",
+            "jobs?status=succeeded&model=absent",
+        ]
         lists += ["models", "datasets", "hooks", "events", "events?action=key.created", f"events?subject=jobs/{job}"]
         paths = [f"/{root}/{path}" for root in ("v1", "ui") for path in (*lists, f"jobs/{job}", "models/model-7")]
         paths += ["/v1/models/model-7/versions", "/v1/keys", "/v1/policies", "/v1/callbacks", "/v1/attacks", "/ui/new"]

@@ -21,13 +21,17 @@ def megabytes(pid: int, field: str) -> float:
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, composed(folder := Path(scratch), worker=False) as deployment:
         with zipfile.ZipFile(folder / "large.npz", "w") as archive, archive.open("x.npy", "w", force_zip64=True) as x:
-            npy.write_array_header_1_0(x, {"descr": "<f4", "fortran_order": False, "shape": (BLOCKS * len(BLOCK), 1000)})
+            npy.write_array_header_1_0(
+                x, {"descr": "<f4", "fortran_order": False, "shape": (BLOCKS * len(BLOCK), 1000)}
+            )
             for _ in range(BLOCKS):
                 x.write(BLOCK.data)
         before = megabytes(deployment.process.pid, "VmRSS")
         took = seconds(deployment.client().register_dataset, folder / "large.npz")
         added = megabytes(deployment.process.pid, "VmHWM") - before
-        print(f"{(folder / 'large.npz').stat().st_size / 1e9:.1f} GB in {took:.0f} s adds {added:.0f} MB to {before:.0f} MB")
+        print(
+            f"{(folder / 'large.npz').stat().st_size / 1e9:.1f} GB in {took:.0f} s adds {added:.0f} MB to {before:.0f} MB"
+        )
 
 
 if __name__ == "__main__":

@@ -46,7 +46,9 @@ def main(workload: str, folder: Path) -> None:
             started, scores, half = time.perf_counter(), np.zeros(len(y)), np.arange(len(y)) % 2 == 0
             for known in (half, ~half):
                 inside, outside = known & member, known & ~member
-                attack = MembershipInferenceBlackBox(estimator, kind, learner, nn_model_epochs=20, nn_model_learning_rate=1e-3)
+                attack = MembershipInferenceBlackBox(
+                    estimator, kind, learner, nn_model_epochs=20, nn_model_learning_rate=1e-3
+                )
                 attack.fit(rows[inside], y[inside], rows[outside], y[outside])
                 scores[~known] = attack.infer(rows[~known], y[~known], probabilities=True)[:, -1]
             found[f"{kind}, {learner}"] = {"scores": scores.tolist(), "seconds": asking + time.perf_counter() - started}

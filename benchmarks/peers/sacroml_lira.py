@@ -39,11 +39,16 @@ def main(workload: str, folder: Path, references: int) -> None:
         seconds = None
         # The second setting reuses the first's shadow models, so it is given the first's time.
         for pooled in (False, True):
-            attack = LIRAAttack(output, False, references, mode="online-carlini", fix_variance=pooled, report_individual=True)
+            attack = LIRAAttack(
+                output, False, references, mode="online-carlini", fix_variance=pooled, report_individual=True
+            )
             started = time.perf_counter()
             attack.attack(target)
             seconds = seconds or time.perf_counter() - started
-            found[f"LiRA, fix_variance={pooled}"] = {"scores": attack.result["member_prob"][-count:], "seconds": seconds}
+            found[f"LiRA, fix_variance={pooled}"] = {
+                "scores": attack.result["member_prob"][-count:],
+                "seconds": seconds,
+            }
         if workload not in NETWORKS:
             attack, started = QMIAAttack(output, False, report_individual=True), time.perf_counter()
             attack.attack(target)

@@ -67,7 +67,7 @@ def test_unguided_mge_is_ancestral_ddim_and_branches_share_their_start():
     plain, levels = drawing(BLURRED, 4), BLURRED.schedule.grid(25)
     expected = ddim(plain, plain.start(levels[0]), levels, eta=1)
     assert torch.equal(Guide(drawing(BLURRED, 4), options("mge", strength=0, branches=1)).sample(), expected)
-    late = Guide(drawing(BLURRED, 5), options("mge", strength=0, branches=4, branch_at=0.2)).sample()
+    late = Guide(drawing(BLURRED, 5), options("mge", strength=0, branches=4, branch_at=0.2, by_noise=False)).sample()
     apart = (late - late[0]).flatten(1).norm(dim=1)
     assert 0 < apart[1:4].min() <= apart[1:4].max() < apart[4] / 4
 

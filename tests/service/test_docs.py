@@ -55,7 +55,10 @@ def test_the_json_examples_fit_their_schemas():
     assert Preprocessing.model_validate_json(*blocks("models-and-data.md", "json")).crop == 224
     assert NetworkRecipe.model_validate_json(*blocks("references.md", "json")).update.momentum == 0.9
     hook, trigger = blocks("pipelines.md", "json")
-    assert (HookRequest.model_validate_json(hook).alias, Trigger.model_validate_json(trigger).version) == ("audited", "v7")
+    assert (HookRequest.model_validate_json(hook).alias, Trigger.model_validate_json(trigger).version) == (
+        "audited",
+        "v7",
+    )
     assert Manifest.model_validate_json(*blocks("federated.md", "json")).info.clients == ["north"]
 
 

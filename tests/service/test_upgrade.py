@@ -53,14 +53,18 @@ def copy_to_postgres(data, deployment, name):
                 column.type = JSON(none_as_null=True) if isinstance(column.type, JSON) else column.type
             writing.execute(text("SET LOCAL TIME ZONE 'UTC'"))
             for table in new.sorted_tables:
-                if table.name != "alembic_version" and (rows := reading.execute(old.tables[table.name].select()).mappings().all()):
+                if table.name != "alembic_version" and (
+                    rows := reading.execute(old.tables[table.name].select()).mappings().all()
+                ):
                     writing.execute(table.insert(), list(map(dict, rows)))
                     if "id" in table.c:
                         writing.execute(text(f"SELECT setval('{table.name}_id_seq', max(id)) FROM {table.name}"))
     return {"SEEPAGE_DATABASE_URL": url}
 
 
-@pytest.mark.parametrize(("release", "postgres"), [("first-release", False), ("first-release", True), ("0.3.0", False), ("0.3.0", True)])
+@pytest.mark.parametrize(
+    ("release", "postgres"), [("first-release", False), ("first-release", True), ("0.3.0", False), ("0.3.0", True)]
+)
 def test_what_a_release_stored_opens_and_its_waiting_job_runs(tmp_path, request, release, postgres):
     data = unpacked(release, tmp_path)
     name = "stored_" + re.sub(r"\W", "_", release)
@@ -76,7 +80,10 @@ def test_what_a_release_stored_opens_and_its_waiting_job_runs(tmp_path, request,
         assert verify(Event(**event) for event in client.items("/events"))[0] > 10
         if release == "0.3.0":
             assert "<img" in client.request("GET", f"/jobs/{others[-1]['id']}/report?images=true").text
-            assert client.request("PUT", "/hooks/ci", json={"kind": "generic"}).json()["secret"] == "the-stored-hooks-secret"
+            assert (
+                client.request("PUT", "/hooks/ci", json={"kind": "generic"}).json()["secret"]
+                == "the-stored-hooks-secret"
+            )
             assert next(client.items("/hooks/ci/pulls"))["state"] == "done"
             assert next(client.items("/callbacks"))["name"] == "chat"
     assert (old.verdict, list(old.results)) == (new.verdict, list(new.results))

@@ -10,7 +10,7 @@ import subprocess
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 
 import numpy as np
@@ -183,9 +183,11 @@ def run_faults(folder, *, kinds, projects, faults, seed=0):
         checks = [pool.submit(check, client, number) for client in clients for number in range(kinds)]
         order = [fault for _ in range(faults) for fault in cluster.random.sample(FAULTS, len(FAULTS))][:faults]
         try:
-            for fault in order:
-                allowed.release(-(-len(checks) // faults))
-                time.sleep(cluster.random.uniform(0.2, 1))
+            for number, fault in enumerate(order):
+                # The faults must not run ahead of the jobs.
+                wait(checks[: max(number - 2, 0) * len(checks) // faults])
+                allowed.release(len(checks) * (number + 1) // faults - len(checks) * number // faults)
+                time.sleep(cluster.random.uniform(0.1, 0.6))
                 getattr(cluster, fault)()
         finally:
             allowed.release(len(checks))
