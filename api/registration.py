@@ -37,7 +37,7 @@ def register_dataset(
         if existing := same_dataset(session, actor.project_id, asked.name, staged.sha256, spec):
             return existing, False
     info = DatasetInfo.model_validate(_inspect(service, InspectDataset(path=staged.path, spec=spec), scratch))
-    store.blobs.send_ahead(actor.project_id, staged)
+    store.stage(actor.project_id, staged)
     with store.write() as session:
         return add_dataset(session, store.blobs, actor, asked.name, staged, spec, info), True
 
@@ -79,7 +79,7 @@ def register_version(
         raise InputError(Fault("architecture", f"Only bare weights and runs take one, and this is {info.format}."))
     sealed = encrypt(store.settings, credentials.model_dump_json()) if credentials != Credentials() else None
     if staged:
-        store.blobs.send_ahead(actor.project_id, staged)
+        store.stage(actor.project_id, staged)
     with store.write() as session:
         return add_version(
             session, store.blobs, actor, name, staged, spec, info, credentials=sealed, idempotency_key=idempotency_key

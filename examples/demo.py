@@ -82,9 +82,7 @@ def main() -> None:
             client.download(job.id, REPORTS / name)
             show_report(client.result(job.id), REPORTS.resolve() / name)
         if sys.stdin.isatty() and sys.stdout.isatty():
-            print(
-                f"\nStill serving at {client.url}, where you can sign in with the key {client.key}\nPress Ctrl-C to stop."
-            )
+            print(f"\nStill serving at {client.url}. Sign in with the key {client.key}\nPress Ctrl-C to stop.")
             with suppress(KeyboardInterrupt):
                 threading.Event().wait()
 

@@ -3,11 +3,10 @@
 import fcntl
 import hashlib
 import os
-import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
 from store.settings import Settings
-from store.tables import BlobRow, ProjectRow
+from store.tables import BlobRow
 from store.volumes import Bucket, Folder
 
 # Long enough for the maker of a scratch folder to have locked it.
@@ -54,10 +53,11 @@ class Blobs:
     def copy(self, project_id: int, sha256: str, path: Path) -> None:
         self.volume.bring(key_of(project_id, sha256), path)
 
-    def send_ahead(self, project_id: int, staged: Staged) -> Staged:
-        """Call it before the transaction that will `add` the file."""
-        self.volume.send_ahead(key_of(project_id, staged.sha256), staged.path)
-        return staged
+    def expect(self, session: Session, project_id: int, staged: Staged) -> None:
+        """A row with no reference, so that `collect` finds the file if the transaction that adds it never commits."""
+        session.execute(
+            _insert(session).values(project_id=project_id, sha256=staged.sha256, refs=0).on_conflict_do_nothing()
+        )
 
     def add(self, session: Session, project_id: int, staged: Staged) -> None:
         """Take a reference. The row's lock keeps `collect` from removing the file before this commits."""
@@ -81,20 +81,6 @@ class Blobs:
             session.flush()
             self.volume.delete(key_of(row.project_id, row.sha256))
         return len(rows)
-
-    def strays(self, seconds: float) -> Iterator[tuple[int, str]]:
-        """The project and hash of every file of some age. A crash before a commit leaves one without a row."""
-        for key in self.volume.older_than(time.time() - seconds):
-            if found := re.fullmatch(r"(\d{1,18})/[0-9a-f]{2}/([0-9a-f]{64})", key):
-                yield int(found[1]), found[2]
-
-    def adopt(self, session: Session, files: Sequence[tuple[int, str]]) -> None:
-        """Give each a row if it has none, so that `collect` removes it under the usual lock."""
-        projects = set(session.scalars(select(ProjectRow.id)))
-        if rows := [
-            {"project_id": project, "sha256": sha256, "refs": 0} for project, sha256 in files if project in projects
-        ]:
-            session.execute(_insert(session).on_conflict_do_nothing(), rows)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url, select
 from sqlalchemy.orm import Session
 
-from store.blobs import Blobs
+from store.blobs import Blobs, Staged, key_of
 from store.events import write_events
 from store.settings import Settings
 from store.tables import ProjectRow
@@ -35,6 +35,16 @@ class Store:
         with Session(self.writer, expire_on_commit=False) as session, session.begin():
             yield session
             write_events(session)
+
+    def stage(self, project_id: int, staged: Staged) -> Staged:
+        """Call it before the transaction that adds the file.
+
+        Storage is never searched for files without a row: they may belong to another database.
+        """
+        self.blobs.volume.send_ahead(key_of(project_id, staged.sha256), staged.path)
+        with self.write() as session:
+            self.blobs.expect(session, project_id, staged)
+        return staged
 
     def collect_blobs(self) -> None:
         while True:

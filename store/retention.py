@@ -1,8 +1,7 @@
-"""Remove what is past its age, and files that nothing refers to. Nothing that a running job needs is touched."""
+"""Remove what is past its age. Nothing that a running job needs is touched."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from itertools import islice
 
 from sqlalchemy import Select, select
 
@@ -11,10 +10,6 @@ from store.deletion import drop_artifacts, purge_job, remove_dataset
 from store.events import Actor
 from store.jobs import ACTIVE, EXTRACTED, RECORDS
 from store.tables import ArtifactRow, DatasetRow, HookRow, JobInputRow, JobRow, now
-
-# A file is stored before its row is committed, but never by this long.
-STRAY_SECONDS = 3600
-BATCH = 1000
 
 
 def tidy(store: Store) -> None:
@@ -36,10 +31,6 @@ def tidy(store: Store) -> None:
     ):
         with store.write() as session:
             drop_artifacts(session, store.blobs, session.get_one(JobRow, job, with_for_update=True), cached)
-    files = store.blobs.strays(STRAY_SECONDS)
-    while batch := list(islice(files, BATCH)):
-        with store.write() as session:
-            store.blobs.adopt(session, batch)
     store.erase_deleted()
 
 

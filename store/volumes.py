@@ -37,12 +37,6 @@ class Folder:
     def delete(self, key: str) -> None:
         (self._root / key).unlink(missing_ok=True)
 
-    def older_than(self, time: float) -> Iterator[str]:
-        for path in self._root.glob("*/*/*"):
-            with suppress(FileNotFoundError):
-                if path.stat().st_mtime < time:
-                    yield path.relative_to(self._root).as_posix()
-
     def check(self) -> None:
         self._root.stat()
 
@@ -78,12 +72,6 @@ class Bucket:
     def delete(self, key: str) -> None:
         with self._calling() as s3:
             s3.delete_object(Bucket=self._bucket, Key=self._prefix + key)
-
-    def older_than(self, time: float) -> Iterator[str]:
-        with self._calling() as s3:
-            for page in s3.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=self._prefix):
-                old = (item for item in page.get("Contents", ()) if item["LastModified"].timestamp() < time)
-                yield from (item["Key"].removeprefix(self._prefix) for item in old)
 
     def check(self) -> None:
         with self._calling() as s3:

@@ -7,6 +7,14 @@ settings.register_profile("quick", max_examples=60, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=["cpu", "cuda"], default="cpu", help="Where the tests of attacks/ compute.")
+
+
+def pytest_configure(config):
+    os.environ["TESTED_DEVICE"] = config.getoption("device")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """CI installs everything that the tests need, so there a skip hides a broken set-up."""

@@ -56,7 +56,7 @@ class Attempt:
         blobs, lease = self._store.blobs, self._lease
 
         def staged(name: str) -> Staged:
-            return blobs.send_ahead(lease.actor.project_id, Staged.of(folder / name))
+            return self._store.stage(lease.actor.project_id, Staged.of(folder / name))
 
         files = {RECORDS: staged(RECORDS_FILE)}
         if (folder / EXTRACTED_FILE).exists():

@@ -181,7 +181,7 @@ class Supervision:
         return True
 
     def _keep(self, key: str, folder: Path) -> None:
-        staged = self._store.blobs.send_ahead(self._lease.actor.project_id, Staged.of(folder / key))
+        staged = self._store.stage(self._lease.actor.project_id, Staged.of(folder / key))
         with self._store.write() as session:
             leases.publish(session, self._store.blobs, self._lease, key, staged)
         if key in self.claimed:

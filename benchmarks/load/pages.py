@@ -30,11 +30,13 @@ def fill(deployment: Deployment) -> None:
     values = ", ".join(CHANGED.get(name, name) for name in columns)
     statements = [
         f"INSERT INTO jobs ({', '.join(columns)}) SELECT {values} FROM jobs, generate_series(1, {JOBS}) n WHERE id = 1",
-        "INSERT INTO events (project_id, at, actor, action, subject, details) SELECT project_id, created_at, 'a', verb, "
+        "INSERT INTO events (project_id, at, actor, action, subject, details) "
+        "SELECT project_id, created_at, 'a', verb, "
         "'jobs/' || public_id, '{}' FROM jobs, unnest(ARRAY['job.submitted', 'job.started', 'job.succeeded']) verb",
         "INSERT INTO models (project_id, name, last_number, created_at) "
         "SELECT project_id, 'model-' || n, 50, created_at FROM models, generate_series(0, 19) n",
-        "INSERT INTO model_versions (model_id, number, spec, info, created_at) SELECT m.id, n, spec, info, v.created_at "
+        "INSERT INTO model_versions (model_id, number, spec, info, created_at) "
+        "SELECT m.id, n, spec, info, v.created_at "
         "FROM models m, model_versions v, generate_series(1, 50) n WHERE m.id > 1",
         "ANALYZE",
     ]
@@ -57,9 +59,8 @@ def main() -> None:
         attacks += [{"name": "quantile", "options": {"anchors": 256}}]
         job = client.audit(client.register_model(model), *sets, attacks=attacks, max_records=RECORDS).job
         for route in ("report", "result"):
-            print(
-                f"{route} of {2 * RECORDS:,} records: {len(client.request('GET', f'/jobs/{job}/{route}').content):,} bytes"
-            )
+            size = len(client.request("GET", f"/jobs/{job}/{route}").content)
+            print(f"{route} of {2 * RECORDS:,} records: {size:,} bytes")
 
         fill(deployment)
         lists = ["jobs", "jobs?cursor=500", "jobs?status=failed", "jobs?verdict=inconclusive", "jobs?model=model-7"]

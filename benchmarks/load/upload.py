@@ -29,9 +29,8 @@ def main() -> None:
         before = megabytes(deployment.process.pid, "VmRSS")
         took = seconds(deployment.client().register_dataset, folder / "large.npz")
         added = megabytes(deployment.process.pid, "VmHWM") - before
-        print(
-            f"{(folder / 'large.npz').stat().st_size / 1e9:.1f} GB in {took:.0f} s adds {added:.0f} MB to {before:.0f} MB"
-        )
+        size = (folder / "large.npz").stat().st_size / 1e9
+        print(f"{size:.1f} GB in {took:.0f} s adds {added:.0f} MB to {before:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""SACRO-ML's LiRA, and on a table its QMIA: `WORKLOAD FOLDER REFERENCES`. It prints each setting's scores and seconds."""
+"""SACRO-ML's LiRA, and on a table its QMIA: `WORKLOAD FOLDER REFERENCES`. It prints their scores and seconds."""
 
 import json
 import sys

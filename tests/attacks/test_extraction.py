@@ -17,9 +17,10 @@ from attacks.grading.extraction import Extracted, exact_test, judge_extraction
 from seepage.schemas.policies import Policy
 from seepage.schemas.reports import ExtractionResult
 from tests.support.diffusion import Memoriser, drawing, pictures
+from tests.support.in_memory import DEVICE
 
 MEMBERS, OTHERS = pictures(100, 1), pictures(100, 2)
-BLURRED = Memoriser(MEMBERS, blur=0.3).denoiser()
+BLURRED = Memoriser(MEMBERS, blur=0.3).denoiser(DEVICE)
 
 
 def options(name, **given):
@@ -27,7 +28,7 @@ def options(name, **given):
 
 
 def gallery(images):
-    return Gallery(pixel_space(images), np.arange(len(images)))
+    return Gallery(pixel_space(images), np.arange(len(images)), DEVICE)
 
 
 def haul(candidates, members=MEMBERS, others=OTHERS):
@@ -43,7 +44,9 @@ def haul(candidates, members=MEMBERS, others=OTHERS):
 )
 def test_the_guidance_gradient_agrees_with_finite_differences(given):
     settings = options("mge", threshold=0.1, temperature=2, **given)
-    noisy, direction = torch.randn(2, 2, 3, 8, 8, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    noisy, direction = torch.randn(2, 2, 3, 8, 8, dtype=torch.float64, generator=torch.Generator().manual_seed(0)).to(
+        DEVICE
+    )
 
     def log_f(at):
         guide = Guide(drawing(BLURRED, 2), settings)
@@ -51,7 +54,7 @@ def test_the_guidance_gradient_agrees_with_finite_differences(given):
 
     slope = Guide(drawing(BLURRED, 2), settings).clean_and_slope(noisy.float(), 1.0)[1]
     expected = (log_f(noisy + 1e-5 * direction) - log_f(noisy - 1e-5 * direction)) / 2e-5
-    assert (slope * direction).sum((1, 2, 3)).numpy() == pytest.approx(expected.numpy(), rel=0.02)
+    assert (slope * direction).sum((1, 2, 3)).cpu().numpy() == pytest.approx(expected.cpu().numpy(), rel=0.02)
 
 
 def test_the_zeroth_order_estimate_points_along_the_gradient():
@@ -98,9 +101,11 @@ def test_settling_finds_images_that_plain_sampling_only_comes_near():
 
 def test_reduced_precision_is_used_only_where_it_changes_little():
     def fragile(noisy, sigma, condition):
-        return (noisy + 1000) @ torch.eye(8) - 1000
+        return (noisy + 1000) @ torch.eye(8, device=DEVICE) - 1000
 
-    assert survives_rounding(drawing(replace(BLURRED, network=lambda noisy, *_: noisy @ torch.eye(8) / 9), 1))
+    assert survives_rounding(
+        drawing(replace(BLURRED, network=lambda noisy, *_: noisy @ torch.eye(8, device=DEVICE) / 9), 1)
+    )
     assert not survives_rounding(drawing(replace(BLURRED, network=fragile), 1))
 
 

@@ -6,17 +6,16 @@ import pytest
 import torch
 from torch import nn
 
-from attacks.corpus import Corpus
 from attacks.federated.rounds import Run
 from attacks.federated.simulation import Federation
 from attacks.federated.tampering import Tampering, distance
 from seepage.schemas.jobs import AttackChoice
 from seepage.schemas.recipes import NetworkRecipe, Training
-from tests.support.in_memory import as_network, audit, record_set
+from tests.support.in_memory import as_corpus, as_network, audit, record_set
 from tests.support.samples import digits, mlp
 
 X, Y = digits()
-CORPUS = Corpus(torch.as_tensor(X), torch.as_tensor(Y), None)
+CORPUS = as_corpus(X, Y)
 WHOLE_BATCHES = Training(learning_rate=0.3, epochs=6, batch_size=1000)
 RECIPE = {"learning_rate": 0.1, "momentum": 0.9, "epochs": 20, "batch_size": 32}
 
@@ -24,7 +23,7 @@ RECIPE = {"learning_rate": 0.1, "momentum": 0.9, "epochs": 20, "batch_size": 32}
 def stepped(model, rows, steps, rate=0.3):
     model = copy.deepcopy(model)
     for _ in range(steps):
-        loss = nn.functional.cross_entropy(model(CORPUS.inputs[rows]), CORPUS.labels[rows])
+        loss = nn.functional.cross_entropy(model(torch.as_tensor(X[rows])), torch.as_tensor(Y[rows]))
         for weight, slope in zip(model.parameters(), torch.autograd.grad(loss, model.parameters()), strict=True):
             weight.data -= rate * slope
     return model

@@ -13,6 +13,8 @@ from sqlalchemy import text, update
 
 from seepage import JobRequest
 from seepage.connection import ServiceError
+from store.blobs import Staged
+from store.keys import authenticate
 from store.retention import tidy
 from store.tables import DatasetRow, JobRow, now
 from tests.service.test_docs import blocks
@@ -98,14 +100,7 @@ def test_retention_removes_only_what_is_old_and_unused(own, new_project, files, 
         tidy(store)
         return {path for path in before - set(stored_files(own)) if "scratch" not in path.parts}
 
-    blob = next(own.data_dir.rglob(next(busy.items("/datasets"))["sha256"]))
-    old, new = (blob.with_name(blob.name[:2] + digit * 62) for digit in "01")
-    for stray in (old, new):
-        stray.write_bytes(b"left by a crash")
-    for path in (old, blob):
-        os.utime(path, (0, 0))
-    gone = tidied()
-    assert (old in gone, new in gone, blob.exists(), len(gone)) == (True, False, True, 3)
+    assert len(tidied()) == 2
     assert finish(idle, job)[0].verdict == "fail"
     assert len(tidied(result_days=50)) == 0
     assert len(tidied(result_days=35)) == 1
@@ -117,6 +112,20 @@ def test_retention_removes_only_what_is_old_and_unused(own, new_project, files, 
         ["holdout", "train"],
     ]
     assert busy.request("GET", f"/jobs/{running}").json()["status"] == "running"
+
+
+def test_a_file_that_a_crash_left_is_collected_and_another_databases_is_not(own, new_project, tmp_path):
+    store, client = own.store(), new_project(own)
+    with store.read() as session:
+        project = authenticate(session, client.key).project_id
+    (tmp_path / "file").write_bytes(b"never committed")
+    staged = store.stage(project, Staged.of(tmp_path / "file"))
+    with pytest.raises(KeyboardInterrupt), store.write() as session:
+        store.blobs.add(session, project, staged)
+        (foreign := next(own.data_dir.rglob(staged.sha256)).with_name("0" * 64)).write_bytes(b"not ours")
+        raise KeyboardInterrupt
+    tidy(store)
+    assert list(foreign.parent.iterdir()) == [foreign]
 
 
 def test_the_chain_shows_a_changed_a_missing_and_a_cut_off_event(own, new_project):

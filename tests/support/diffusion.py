@@ -49,8 +49,9 @@ class Memoriser(nn.Module):
         centre = ((flat @ images.T - images.square().sum(1) / 2) / spread).softmax(1) @ images
         return (centre + self.blur**2 / spread * (flat - centre)).view_as(noisy)
 
-    def denoiser(self):
-        return Denoiser(lambda noisy, sigma, _: self(noisy, sigma), Continuous(), (3, 8, 8), "cpu")
+    def denoiser(self, device):
+        self.to(device)
+        return Denoiser(lambda noisy, sigma, _: self(noisy, sigma), Continuous(), (3, 8, 8), device)
 
 
 def export_denoiser(module, path, *further, side=8):
@@ -61,7 +62,7 @@ def export_denoiser(module, path, *further, side=8):
 
 
 def drawing(denoiser, count, seed=0, prompt="1"):
-    return Drawing(denoiser, Noise.of(seed, range(count), "cpu"), [prompt] * count)
+    return Drawing(denoiser, Noise.of(seed, range(count), denoiser.device), [prompt] * count)
 
 
 def load(path, architecture=None, **spec):

@@ -1,5 +1,7 @@
 """Run the science on bare arrays."""
 
+import copy
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -18,13 +20,14 @@ from models_registry.data.records import hash_each
 from seepage.schemas.jobs import AttackChoice
 from seepage.schemas.policies import Policy
 
+DEVICE = os.environ.get("TESTED_DEVICE", "cpu")
 OFFERS = {"references": ["references"], "base": [], "run": ["rounds", "uploads"], "recipe": ["federation"]}
 
 
 class ArraySignals:
     """Each version is a function from a batch of `x` to logits."""
 
-    device = "cpu"
+    device = DEVICE
 
     def __init__(self, versions, x, labels=None, references=None, base=None, run=None, recipe=None):
         self.labels, self.references, self.run = labels, lambda: references, lambda: run
@@ -33,7 +36,7 @@ class ArraySignals:
         self.versions, self.x, self.input_size = versions, x, x[0].size
 
     def corpus(self):
-        return Corpus(torch.as_tensor(self.x), torch.as_tensor(self.labels), lambda batch, view: view(batch))
+        return as_corpus(self.x, self.labels)
 
     def remembered(self, what, compute):
         return compute()
@@ -51,7 +54,13 @@ class ArraySignals:
         return np.pad(flat, ((0, 0), (SUMMARY_COLUMNS, 0)))
 
 
+def as_corpus(x, labels):
+    return Corpus(*(torch.as_tensor(part, device=DEVICE) for part in (x, labels)), lambda batch, view: view(batch))
+
+
 def as_network(module):
+    module = copy.deepcopy(module).to(DEVICE)
+
     def forward(inputs, tensors, mode):
         return torch.func.functional_call(module.train(mode == "train"), dict(tensors), (inputs,))
 
