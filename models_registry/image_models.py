@@ -45,8 +45,8 @@ class DiffusionTarget(ImageModel):
     def describe(self) -> ModelInfo:
         denoiser = self.denoiser
         count, sigma = min(denoiser.meter.batch, 16), denoiser.schedule.nearest(PIXEL_SIGMA)
-        noisy = Noise.of(0, range(count), denoiser.device).normal(*denoiser.shape)
         with explaining("The model fails on a trial batch", "Check that it runs where it was made."), torch.no_grad():
+            noisy = Noise.of(0, range(count), denoiser.device).normal(*denoiser.shape)
             condition = denoiser.condition(["0"] * count)
             first, started = denoiser.clean(noisy, sigma, condition), time.perf_counter()
             second, seconds = denoiser.clean(noisy, sigma, condition), time.perf_counter() - started

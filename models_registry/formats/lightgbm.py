@@ -31,6 +31,10 @@ class LightGbmTarget(Target):
                 "and `cross_entropy` classifiers can be audited, not regression or ranking models."
             )
         self._lightgbm = require("lightgbm", "lightgbm", "boosting")
+        if "\nend of trees" not in text:
+            raise InputError("The file is cut short. Save it again, and upload the whole of it.")
+        # With these offsets LightGBM reads in threads, where any damage ends the process.
+        text = re.sub(r"^tree_sizes=.*\n", "", text, flags=re.MULTILINE)
         self._booster = booster = self._lightgbm.Booster(model_str=text)
         # The raw score is a logit unless the sigmoid is scaled, or a random forest averages it.
         self._raw = objective[2] in (None, "1") and "\naverage_output\n" not in text

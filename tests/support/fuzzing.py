@@ -26,6 +26,9 @@ SECONDS = 20
 ODD = [None, True, -1, 0, 1, 2**31, 2**63, -(2**40), 1e308, "", "x", "../a", "\0", [], {}, [[]], {"as_int": -7}]
 BYTES = [b"\0", b"\xff", b'"', b",", b";", b"\n", b"\r", b"9" * 12, b"-", b"nan", b"\xef\xbb\xbf", b"(", b"e999"]
 DATA = ("data.npz", "table.csv", "images.zip")
+OWN = (("mlp.pt2", "denoiser.pt2"), (*DATA, "predictions.csv"))
+# Other libraries parse these, and only the runner's confinement stands behind them.
+NATIVE = ("forest.skops", "xgboost.json", "lightgbm.txt")
 
 
 def originals(folder):
@@ -81,15 +84,15 @@ def _altered(tree, draw):
     return tree
 
 
-def fuzz(folder, cases, seed=0):
-    """How each file's cases ended, and the ones that crashed or hung. Half of them are of the .pt2 files."""
+def fuzz(folder, cases, seed=0, native=False):
+    """How the cases ended, and the ones that crashed or hung. Half of the project's own are of .pt2 files."""
     (folder / "originals").mkdir()
     files, outcomes, faults = originals(folder / "originals"), Counter(), []
     launcher = Launcher(Settings(data_dir=folder, registration_seconds=SECONDS, runner_memory_mb=3000))
     try:
         for case in range(cases):
             draw, path = random.Random(f"{seed} {case}"), folder / str(case) / "upload"
-            name = draw.choice([name for name in files if name.endswith(".pt2") == (case % 2 == 0)])
+            name = draw.choice(NATIVE if native else OWN[case % 2])
             path.parent.mkdir()
             path.write_bytes(damaged(files[name], draw))
             task = InspectModel(source=ModelSource(spec=ModelSpec(), path=path), sample=None, predictions=None)
@@ -101,6 +104,7 @@ def fuzz(folder, cases, seed=0):
                     outcomes["refused"] += 1
                 else:
                     faults.append((case, name, str(error)[:200]))
+                    print(*faults[-1], flush=True)
     finally:
         launcher.close()
     return outcomes, faults
