@@ -8,8 +8,9 @@ SERVERS = .servers/mlflow/installed .servers/kserve/installed .servers/flower/in
 demo: .venv/installed
 	.venv/bin/python examples/demo.py
 
+# Two processes of one thread each. Tests of what forks set their own number of threads.
 test: .venv/installed-dev $(SERVERS)
-	.venv/bin/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= .venv/bin/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/installed-dev
 	.venv/bin/ruff check .

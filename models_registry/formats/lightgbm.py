@@ -32,7 +32,9 @@ class LightGbmTarget(Target):
             )
         self._lightgbm = require("lightgbm", "lightgbm", "boosting")
         if "\nend of trees" not in text:
-            raise InputError("The file is cut short. Save it again, and upload the whole of it.")
+            raise InputError(
+                "The lightgbm model cannot be read, since it is cut short. Save it again and upload it whole."
+            )
         # With these offsets LightGBM reads in threads, where any damage ends the process.
         text = re.sub(r"^tree_sizes=.*\n", "", text, flags=re.MULTILINE)
         self._booster = booster = self._lightgbm.Booster(model_str=text)

@@ -192,7 +192,7 @@ def test_a_policy_sets_limits_access_and_requirements():
 
 
 def test_a_broken_attack_blocks_a_pass_but_hides_no_other(monkeypatch):
-    monkeypatch.setitem(catalogue(), "gap", replace(catalogue()["gap"], score=lambda *_: 1 / 0))
+    monkeypatch.setitem(catalogue(), "gap", replace(catalogue()["gap"], run=lambda *_: 1 / 0))
     findings = audit(model(), sets(MEMBERS, OTHERS))[0]
     assert (findings.verdict, codes(findings)) == ("inconclusive", {"attack-broke"})
     assert "quantile" in findings.results

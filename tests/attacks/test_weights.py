@@ -55,10 +55,12 @@ def test_an_unknown_layer_is_refused_with_the_choices():
 
 
 def test_attribution_finds_far_more_than_the_loss_in_one_block_or_several():
-    loss, exact, blocked = (
-        run(descended(), name, **options)[1].tpr_at_1pct_fpr.value
-        for name, options in (("loss", {}), ("gradient-attribution", {}), ("gradient-attribution", {"block": 300}))
-    )
+    def rate(name, seed=0, **options):
+        return run(descended(), name, more={"seed": seed}, **options)[1].tpr_at_1pct_fpr.value
+
+    # The blocks are drawn at random.
+    blocked = np.mean([rate("gradient-attribution", seed, block=300) for seed in range(5)])
+    loss, exact = rate("loss"), rate("gradient-attribution")
     assert min(exact, blocked / 0.9) >= exact > max(5 * loss, 0.3)
 
 

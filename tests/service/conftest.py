@@ -13,7 +13,7 @@ from tests.support.samples import digits, log_likelihood, mlp, train, unique
 
 @pytest.fixture(scope="session")
 def embedded(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("embedded")) as deployment:
+    with serving(tmp_path_factory.mktemp("embedded"), OMP_NUM_THREADS="2", OMP_WAIT_POLICY="passive") as deployment:
         yield deployment
 
 

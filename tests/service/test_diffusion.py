@@ -41,7 +41,7 @@ def register(client, folder, model="leaky.pt2"):
 
 def test_the_command_shows_each_extracted_image_beside_its_source(folder, tmp_path):
     data = ["--members", "train", "--non-members", "holdout"]
-    done = seepage("audit", "--model", "leaky.pt2", *data, "--out", tmp_path, cwd=folder)
+    done = seepage("audit", "--model", "leaky.pt2", *data, "--out", tmp_path, cwd=folder, OMP_NUM_THREADS="2")
     assert done.returncode == 1, done.stderr
     results = json.loads((tmp_path / "report.json").read_text())["results"]
     assert [results[name]["auc"]["value"] > 0.95 for name in ("denoising-loss", "pia", "secmi")] == [True] * 3

@@ -78,6 +78,8 @@ def _check(arguments: Arguments) -> None:
     references = len(arguments["reference"] or ())
     if len(arguments["reference_members"] or ()) not in (references, min(references, 1)):
         faults.append(Fault("--reference-members", "Give one for each --reference, or one for all of them."))
+    if arguments["non_members"] and not arguments["members"] and not arguments[change]:
+        faults.append(Fault("--members", "Give the records that the model was trained on, or --previous and --added."))
     if arguments["snapshot"] and not stored:
         faults.append(
             Fault("--snapshot", "It would be lost when the audit ends. Use --server or set SEEPAGE_DATA_DIR.")
