@@ -3,14 +3,16 @@ INSTALL = -m pip install --quiet --disable-pip-version-check
 # Model servers and Flower pin their own FastAPI, so each gets an environment of its own.
 SERVERS = .servers/mlflow/installed .servers/kserve/installed .servers/flower/installed
 
-.PHONY: demo test lint lock
+.PHONY: demo test servers lint lock
 
 demo: .venv/installed
 	.venv/bin/python examples/demo.py
 
 # Two processes of one thread each. Tests of what forks set their own number of threads.
 test: .venv/installed-dev $(SERVERS)
-	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= .venv/bin/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= .venv/bin/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+servers: $(SERVERS)
 
 lint: .venv/installed-dev
 	.venv/bin/ruff check .

@@ -15,6 +15,11 @@ def pytest_configure(config):
     os.environ["TESTED_DEVICE"] = config.getoption("device")
 
 
+def pytest_collection_modifyitems(items):
+    """The slow files go first, so that neither process is left with one at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "service")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """CI installs everything that the tests need, so there a skip hides a broken set-up."""

@@ -79,6 +79,11 @@ class Compose:
         return clean_environment(**self.services[name]["environment"] | more, PATH=path)
 
     def healthy(self, name, *more, **settings):
+        # Running the real check over and over would slow the start that it waits for.
+        if name == "api" and not answers(f"http://127.0.0.1:{self.ports['api']}/healthz"):
+            return False
+        if name == "worker" and not Path(settings["SEEPAGE_HEARTBEAT_FILE"]).exists():
+            return False
         kind, *command = self.services[name]["healthcheck"]["test"]
         command = (
             " ".join(command).replace("redis-cli", f"redis-cli -p {self.ports['redis']}")

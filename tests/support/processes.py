@@ -36,7 +36,7 @@ def eventually(check, seconds=60):
 
 def answers(url):
     try:
-        return httpx.get(url, trust_env=False).status_code == 200
+        return httpx.get(url, trust_env=False, verify=url.startswith("https")).status_code == 200
     except httpx.TransportError:
         return False
 
