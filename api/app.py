@@ -30,7 +30,7 @@ def create_app(service: Service) -> FastAPI:
     app.state.service = service
     app.add_middleware(Backstop)
     install_problems(app)
-    for resource in (models, datasets, jobs, results, attacks, policies, hooks, callbacks, events, keys):
+    for resource in (jobs, models, datasets, results, attacks, policies, hooks, callbacks, events, keys):
         app.include_router(resource.router, prefix="/v1", responses=DOCUMENTED)
     for beside in (health, signing_in, pages):
         app.include_router(beside.router)

@@ -8,6 +8,7 @@ from typing import Annotated
 from celery import Celery
 from fastapi import Depends, Header, HTTPException, Path, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from sqlalchemy import Connection
 
 from api.limits import RateLimit
 from api.sessions import TOKEN_HEADER, visit_of
@@ -36,21 +37,27 @@ async def _service(request: Request) -> Service:
 
 
 Running = Annotated[Service, Depends(_service)]
-_Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+
+
+def identify(
+    service: Service, connection: Connection, request: Request, bearer: HTTPAuthorizationCredentials | None
+) -> Caller:
+    visit = None if bearer else visit_of(request, service.store.settings)
+    found = authenticate(connection, bearer.credentials) if bearer else visit and holder_of(connection, visit.key_id)
+    if not found:
+        detail = "The key is missing, unknown or revoked. Send a valid one as `Authorization: Bearer KEY`."
+        raise HTTPException(401, detail, headers={"WWW-Authenticate": "Bearer"})
+    if visit and request.method != "GET" and not visit.vouches_for(request, request.headers.get(TOKEN_HEADER)):
+        raise HTTPException(403, "The request did not come from the dashboard. Reload the page.")
+    service.rates.spend(found.key_id, service.store.settings.requests_per_minute)
+    return found
 
 
 def _with_role(needed: Role) -> Callable[..., Caller]:
-    def caller(service: Running, bearer: _Bearer, request: Request) -> Caller:
-        visit = None if bearer else visit_of(request, service.store.settings)
-        with service.store.read() as session:
-            found = authenticate(session, bearer.credentials) if bearer else visit and holder_of(session, visit.key_id)
-        if not found:
-            detail = "The key is missing, unknown or revoked. Send a valid one as `Authorization: Bearer KEY`."
-            raise HTTPException(401, detail, headers={"WWW-Authenticate": "Bearer"})
-        if visit and request.method != "GET" and not visit.vouches_for(request, request.headers.get(TOKEN_HEADER)):
-            raise HTTPException(403, "The request did not come from the dashboard. Reload the page.")
-        service.rates.spend(found.key_id, service.store.settings.requests_per_minute)
-        require_role(found, needed)
+    def caller(service: Running, bearer: Bearer, request: Request) -> Caller:
+        with service.store.connect() as connection:
+            require_role(found := identify(service, connection, request, bearer), needed)
         return found
 
     return caller

@@ -30,6 +30,10 @@ class Store:
         with Session(self._reader) as session:
             yield session
 
+    def connect(self) -> Connection:
+        """For reading, where a session would cost more than the query."""
+        return self._reader.connect()
+
     @contextmanager
     def write(self) -> Iterator[Session]:
         with Session(self.writer, expire_on_commit=False) as session, session.begin():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from sqlalchemy import Select, delete, select
+from sqlalchemy import Connection, Select, bindparam, delete, select
 from sqlalchemy.orm import Session
 
 from seepage.errors import Fault, InputError
@@ -23,6 +23,10 @@ from store.tables import ArtifactRow, DatasetRow, JobInputRow, JobRow, JournalRo
 ACTIVE = ("queued", "running")
 RECORDS, EXTRACTED = "records", "extracted"
 Found = TypeVar("Found")
+_SHOWN = sorted(Job.model_fields.keys() - {"id", "attempts"})
+_POLL = select(*JobRow.__table__.c["public_id", "attempt", *_SHOWN]).where(
+    JobRow.__table__.c.project_id == bindparam("project"), JobRow.__table__.c.public_id == bindparam("job")
+)
 
 
 @dataclass(frozen=True)
@@ -153,9 +157,19 @@ def create_job(
     return row
 
 
-def show_job(row: JobRow) -> Job:
-    copied = {field: getattr(row, field) for field in Job.model_fields.keys() - {"id", "attempts"}}
-    return Job(id=row.public_id, attempts=row.attempt, **copied)
+def show_job(row: Any) -> Job:
+    return Job(id=row.public_id, attempts=row.attempt, **{field: getattr(row, field) for field in _SHOWN})
+
+
+def poll_job(connection: Connection, project_id: int, public_id: str) -> Job:
+    """`show_job` of `find_job`, with no ORM object: it is what clients ask most."""
+    if (row := connection.execute(_POLL, {"project": project_id, "job": public_id}).first()) is None:
+        raise _no_job(public_id)
+    return show_job(row)
+
+
+def _no_job(public_id: str) -> NotFoundError:
+    return NotFoundError(f"There is no job '{public_id}'. List them at /v1/jobs.")
 
 
 def jobs_of(project_id: int, status: str | None, verdict: str | None, model: str | None) -> Select[JobRow]:
@@ -174,7 +188,7 @@ def latest_audits(session: Session, project_id: int, refs: Sequence[str]) -> dic
 def find_job(session: Session, project_id: int, public_id: str, *, lock: bool = False) -> JobRow:
     job = select(JobRow).where(JobRow.project_id == project_id, JobRow.public_id == public_id)
     if (row := session.scalar(job.with_for_update() if lock else job)) is None:
-        raise NotFoundError(f"There is no job '{public_id}'. List them at /v1/jobs.")
+        raise _no_job(public_id)
     return row
 
 

@@ -3,9 +3,9 @@
 import hashlib
 import secrets
 from dataclasses import dataclass
-from typing import get_args
+from typing import Any, get_args
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import Connection, bindparam, select
 from sqlalchemy.orm import Session
 
 from seepage.schemas.access import Key, NewKey, Role
@@ -16,6 +16,9 @@ from store.tables import KeyRow, ProjectRow, now
 
 DEFAULT_PROJECT = "default"
 FIRST_START = "first start"
+# Every request runs this, so it is built once and makes no ORM object.
+_LIVE = select(KeyRow.__table__).where(KeyRow.revoked_at.is_(None))
+_BY_DIGEST = _LIVE.where(KeyRow.digest == bindparam("digest"))
 
 
 @dataclass(frozen=True)
@@ -36,16 +39,15 @@ def show_key(row: KeyRow) -> Key:
     return Key(id=row.public_id, name=row.name, role=row.role, created_at=row.created_at, revoked_at=row.revoked_at)
 
 
-def authenticate(session: Session, secret: str) -> Caller | None:
-    return _caller(session, KeyRow.digest == _digest(secret))
+def authenticate(session: Session | Connection, secret: str) -> Caller | None:
+    return _caller(session.execute(_BY_DIGEST, {"digest": _digest(secret)}).first())
 
 
-def holder_of(session: Session, key_id: int) -> Caller | None:
-    return _caller(session, KeyRow.id == key_id)
+def holder_of(session: Session | Connection, key_id: int) -> Caller | None:
+    return _caller(session.execute(_LIVE.where(KeyRow.id == key_id)).first())
 
 
-def _caller(session: Session, which: ColumnElement[bool]) -> Caller | None:
-    row = session.scalar(select(KeyRow).where(which, KeyRow.revoked_at.is_(None)))
+def _caller(row: Any) -> Caller | None:
     return None if row is None else Caller(row.project_id, f"{row.name} ({row.public_id})", row.id, row.role)
 
 

@@ -6,11 +6,12 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from api import submission
-from api.deps import IdempotencyKey, PathName, Reader, Running, Submitter
+from api.deps import Bearer, IdempotencyKey, PathName, Reader, Running, Submitter, identify
 from api.paging import Paging
 from seepage.schemas.base import ModelRef, Page, Verdict
 from seepage.schemas.jobs import Job, JobRequest, JobStatus, Plan
 from store import jobs
+from store.keys import Caller
 from store.tables import JobRow
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
@@ -52,11 +53,16 @@ def list_jobs(
 
 @router.get("/{id}")
 async def get_job(
-    caller: Reader, service: Running, id: PathName, request: Request, response: Response, wait: Wait = 0
+    bearer: Bearer, service: Running, id: PathName, request: Request, response: Response, wait: Wait = 0
 ) -> Job:
+    caller: Caller | None = None
+
     def look() -> Job:
-        with service.store.read() as session:
-            return jobs.show_job(jobs.find_job(session, caller.project_id, id))
+        """The key is checked here, in the same thread and on the same connection. Any role will do."""
+        nonlocal caller
+        with service.store.connect() as connection:
+            caller = caller or identify(service, connection, request, bearer)
+            return jobs.poll_job(connection, caller.project_id, id)
 
     started = time.monotonic()
     while not (job := await run_in_threadpool(look)).done:
