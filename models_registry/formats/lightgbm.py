@@ -35,7 +35,7 @@ class LightGbmTarget(Target):
             raise InputError(
                 "The lightgbm model cannot be read, since it is cut short. Save it again and upload it whole."
             )
-        # With these offsets LightGBM reads in threads, where any damage ends the process.
+        # With these offsets LightGBM reads in threads, where even an error that it detects ends the process.
         text = re.sub(r"^tree_sizes=.*\n", "", text, flags=re.MULTILINE)
         self._booster = booster = self._lightgbm.Booster(model_str=text)
         # The raw score is a logit unless the sigmoid is scaled, or a random forest averages it.
