@@ -2,10 +2,9 @@
 
 import json
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
 
 import httpx
 from sqlalchemy import update
@@ -43,17 +42,19 @@ class Agent:
         self._deliveries: list[Future[None]] = []
 
     def run(self, stop: threading.Event) -> None:
-        _logged(self._catch_up)
+        self._catch_up()
         while not stop.is_set():
             self._service.news.wait(TICK_SECONDS)
             self._service.news.clear()
-            _logged(self._tick)
+            self._tick()
 
+    @surviving("background work failed")
     def _catch_up(self) -> None:
         """Webhooks that were sent while the service was down are lost."""
         with self._store.write() as session:
             session.execute(update(HookRow).values(poll_at=now()))
 
+    @surviving("background work failed")
     def _tick(self) -> None:
         ended = [hook for hook, turn in self._turns.items() if turn.done()]
         self._turns = {hook: turn for hook, turn in self._turns.items() if hook not in ended}
@@ -61,17 +62,19 @@ class Agent:
         with self._store.write() as session:
             hooks.release(session, ended)
             due = hooks.take_due(session, list(self._turns), TURNS_AT_ONCE - len(self._turns))
-        self._turns |= {hook: self._pool.submit(_logged, self._turn, hook) for hook in due}
+        self._turns |= {hook: self._pool.submit(self._turn, hook) for hook in due}
         with self._store.write() as session:
             owed = callbacks.take_due(session, DELIVERIES_AT_ONCE - len(self._deliveries))
-        self._deliveries += [self._pool.submit(_logged, self._deliver, delivery) for delivery in owed]
+        self._deliveries += [self._pool.submit(self._deliver, delivery) for delivery in owed]
 
+    @surviving("background work failed")
     def _turn(self, hook: int) -> None:
         with self._store.read() as session:
             row = session.get(HookRow, hook)
         if row is not None:
             Turn(self._service, row).take()
 
+    @surviving("background work failed")
     def _deliver(self, delivery: Delivery) -> None:
         status, settings = 0, self._store.settings
         try:
@@ -92,8 +95,3 @@ class Agent:
             error = f"It cannot be reached ({type(failure).__name__})."
         with self._store.write() as session:
             callbacks.settle(session, delivery, error, gone=status == 410)
-
-
-def _logged(work: Callable[..., None], *arguments: Any) -> None:
-    with surviving("background work failed"):
-        work(*arguments)
