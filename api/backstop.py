@@ -14,7 +14,7 @@ from structlog.contextvars import bind_contextvars
 from api.limits import MOST_JSON_BYTES, refuse_deep
 from api.problems import problem
 from seepage.errors import Fault
-from workers.runner.protocol import trace_of
+from workers.traces import trace_of
 
 REQUEST_ID = re.compile(rb"[\w.-]{1,64}")
 

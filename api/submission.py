@@ -6,7 +6,8 @@ from sqlalchemy.exc import IntegrityError
 from api.deps import Service
 from seepage.schemas.jobs import Job, JobRequest, Plan
 from store.database import lock_project
-from store.jobs import create_job, replayed_job, require_room, resolve, show_job
+from store.inputs import resolve
+from store.jobs import create_job, replayed_job, require_room, show_job
 from store.keys import Caller
 from store.models import show_version
 from store.presence import choose_queue

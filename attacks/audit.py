@@ -25,7 +25,7 @@ from attacks.grading.slices import Slice, slices
 from attacks.grading.thresholds import assign
 from attacks.grading.verdict import judge
 from attacks.planning import graded_role
-from attacks.pool import Selection
+from attacks.selection import Selection
 from seepage.errors import SeepageError
 from seepage.schemas.base import Access
 from seepage.schemas.jobs import UPDATE_ROLES, AttackChoice, Omission, SetRole

@@ -8,9 +8,10 @@ from operator import or_
 
 from pydantic import ValidationError
 
-from attacks.catalogue import LACKING, Attack, Demand, Situation, catalogue, planned
+from attacks.catalogue import Attack, Demand, catalogue, planned
 from attacks.grading.assurance import counts_under, doubts, unmet_requirements
 from attacks.grading.roc import Roc, Sizes
+from attacks.situation import LACKING, Situation
 from seepage.errors import Fault, InputError, blaming, listing
 from seepage.schemas.base import Access, within_access
 from seepage.schemas.jobs import UPDATE_ROLES, AttackChoice, Omission, SetRole

@@ -22,7 +22,7 @@ from attacks.grading.evaluate import evaluate, limited_figures
 from attacks.grading.leaks import Graded
 from attacks.grading.slices import slices
 from attacks.grading.verdict import judge
-from attacks.pool import RecordSet, select
+from attacks.selection import RecordSet, select
 from benchmarks import fashion
 from benchmarks.common import ON_OUTPUTS, peak_memory, run_job, seconds
 from models_registry.features import describe

@@ -15,7 +15,7 @@ from attacks.catalogue import catalogue
 from attacks.grading.leaks import Graded
 from attacks.grading.slices import slices
 from attacks.grading.verdict import judge
-from attacks.pool import RecordSet, select
+from attacks.selection import RecordSet, select
 from seepage.schemas.policies import Policy
 
 ATTACKS, CLASSES = 10, 10

@@ -22,7 +22,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import seepage
-from attacks.diffusion.sampling import has_bfloat16
+from attacks.hardware import has_bfloat16
 from benchmarks.common import run_command
 
 DISTILBERT = "distilbert/distilbert-base-uncased"

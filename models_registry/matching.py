@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from attacks.catalogue import Need, Situation
+from attacks.situation import Need, Situation
 from models_registry.classes import Classes, match_classes
 from models_registry.feed import Feed, plan_feed, plan_pictures
 from seepage.errors import Fault, InputError

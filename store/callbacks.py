@@ -61,13 +61,8 @@ def put_callback(
     secret = Receiver.model_validate_json(decrypt(settings, row.sealed)).secret if row else secret
     row = row or CallbackRow(project_id=actor.project_id, name=name)
     row.sealed = encrypt(settings, Receiver(url=str(asked.url), secret=secret).model_dump_json())
-    row.host, row.model, row.service_url, row.active, row.error = (
-        str(asked.url.host),
-        asked.model,
-        service_url,
-        True,
-        None,
-    )
+    row.host, row.model, row.service_url = str(asked.url.host), asked.model, service_url
+    row.active, row.error = True, None
     session.add(row)
     record(session, actor, "callback.saved", f"callbacks/{name}", host=row.host)
     session.flush()

@@ -80,12 +80,8 @@ def put_hook(
     if row.key_id is None or keys.holder_of(session, row.key_id) is None:
         key = keys.create_key(session, actor, f"hook-{name}", "submit")
         row.key_id = session.scalars(select(KeyRow.id).where(KeyRow.public_id == key.id)).one()
-    row.settings, row.sealed, row.service_url, row.error = (
-        plain,
-        encrypt(settings, own.model_dump_json()),
-        service_url,
-        None,
-    )
+    row.settings, row.sealed = plain, encrypt(settings, own.model_dump_json())
+    row.service_url, row.error = service_url, None
     row.poll_at = now() + timedelta(seconds=asked.poll_seconds)
     session.add(row)
     session.flush()

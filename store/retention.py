@@ -17,18 +17,15 @@ def tidy(store: Store) -> None:
     if settings.dataset_days:
         _expire_datasets(store, _ago(settings.dataset_days))
     if settings.result_days:
-        for job in _found(
-            store, select(JobRow.id).where(JobRow.finished_at < _ago(settings.result_days), JobRow.purged_at.is_(None))
-        ):
+        old = select(JobRow.id).where(JobRow.finished_at < _ago(settings.result_days), JobRow.purged_at.is_(None))
+        for job in _found(store, old):
             with store.write() as session:
                 row = session.get_one(JobRow, job, with_for_update=True)
                 purge_job(session, store.blobs, Actor(row.project_id, "retention"), row)
     # A running job copies a cached signal when it asks for it, and computes one that is gone.
     cached = ArtifactRow.name.not_in((RECORDS, EXTRACTED))
-    for job in _found(
-        store,
-        select(JobRow.id).join(ArtifactRow).where(cached, JobRow.finished_at < _ago(settings.cache_days)).distinct(),
-    ):
+    stale = select(JobRow.id).join(ArtifactRow).where(cached, JobRow.finished_at < _ago(settings.cache_days))
+    for job in _found(store, stale.distinct()):
         with store.write() as session:
             drop_artifacts(session, store.blobs, session.get_one(JobRow, job, with_for_update=True), cached)
     store.erase_deleted()

@@ -13,8 +13,9 @@ from store.database import lock_project
 from store.jobs import EXTRACTED, RECORDS
 from store.leases import Lease, LeaseLostError
 from store.models import add_version
-from workers.runner.protocol import EXTRACTED_FILE, RECORDS_FILE, SNAPSHOT_FILE, Audited, trace_of
+from workers.runner.protocol import EXTRACTED_FILE, RECORDS_FILE, SNAPSHOT_FILE, Audited
 from workers.supervision import Finished, HandBackError, Post, Supervision
+from workers.traces import trace_of
 
 log = structlog.get_logger()
 

@@ -28,10 +28,8 @@ def plan_diffusion(
     if faults := list(_faults(request, model, aids)):
         raise InputError(*faults)
     refuse_repeats(request, versions, sets)
-    matched, limit = (
-        match(versions, [(data.field, data.dataset) for data in sets]),
-        request.max_records or DEFAULT_RECORDS,
-    )
+    matched = match(versions, [(data.field, data.dataset) for data in sets])
+    limit = request.max_records or DEFAULT_RECORDS
     attacks, skipped = choose_attacks(request.attacks, matched.situation, policy)
 
     calls, candidates, each = 0.0, 0, max(model.info.seconds_per_record, 1e-6)

@@ -23,10 +23,8 @@ def require_allowed(url: str, allowed: Sequence[str]) -> tuple[str, int]:
     host, port = (parts.hostname or "").rstrip("."), parts.port or (443 if parts.scheme == "https" else 80)
     for entry in (urlsplit(f"//{entry}") for entry in allowed):
         name = (entry.hostname or "").rstrip(".")
-        if (host == name or (name.startswith("*.") and host.endswith(name[1:]))) and entry.port in (
-            None,
-            port,
-        ):
+        named = host == name or (name.startswith("*.") and host.endswith(name[1:]))
+        if named and entry.port in (None, port):
             return host, port
     raise InputError(
         f"The service may not call '{host}' on port {port}. Its operator must add it to SEEPAGE_ALLOWED_HOSTS."

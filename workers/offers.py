@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
-from attacks.catalogue import Need, Situation
 from attacks.references.views import usual_queries
+from attacks.situation import Need, Situation
 from models_registry.boosting import PARAMETERS
 from models_registry.matching import feed_for, fit_version, has_weights
 from seepage.errors import Fault, InputError, listing

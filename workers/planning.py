@@ -7,7 +7,7 @@ import numpy as np
 
 from attacks.catalogue import planned
 from attacks.planning import choose_attacks, demand_of, extra_queries, foreseen_objections
-from attacks.pool import rare_quota
+from attacks.selection import rare_quota
 from models_registry.matching import CANARY_SHARE, NETWORK_FORMATS, match
 from seepage.errors import Fault, InputError
 from seepage.schemas.datasets import Dataset

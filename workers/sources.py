@@ -4,7 +4,7 @@ from seepage.schemas.jobs import Plan
 from store.blobs import Shelf
 from store.credentials import decrypt
 from store.datasets import show_dataset
-from store.jobs import JobInputs
+from store.inputs import JobInputs
 from store.models import show_version
 from store.settings import Settings
 from store.tables import DatasetRow, JobRow, VersionRow

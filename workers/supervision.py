@@ -17,7 +17,7 @@ from seepage.schemas.jobs import JobRequest, Progress
 from store import leases, shards
 from store.blobs import Shelf, Staged
 from store.database import Store, lock_project
-from store.jobs import resolve
+from store.inputs import resolve
 from store.leases import Lease, LeaseLostError
 from workers.launcher import Launcher, Run
 from workers.runner.protocol import JOURNAL_FILE, Audit, Message

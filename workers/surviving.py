@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import structlog
 
-from workers.runner.protocol import trace_of
+from workers.traces import trace_of
 
 log = structlog.get_logger()
 

@@ -27,7 +27,7 @@ from store.jobs import find_job, show_job
 from store.keys import Caller, holder_of
 from store.models import find_version
 from store.tables import HookRow, PullRow, now
-from workers.runner.protocol import trace_of
+from workers.traces import trace_of
 
 MOST_PAUSE_SECONDS = 600
 # The Hub's and S3's libraries do not say whether a failure will last, so a refusal is tried this often.

@@ -8,11 +8,11 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from seepage import __version__
 from seepage.errors import printable
+from seepage.schemas.policies import LIMITED
 from seepage.schemas.reports import Estimate, Report
 from seepage.wording import bounded, figure, headline, remedies
 
 MOST_REASONS = 10
-LIMITED = {"auc": "AUC", "tpr_at_1pct_fpr": "TPR at 1% FPR", "tpr_at_01pct_fpr": "TPR at 0.1% FPR"}
 SCOPE = (
     "This covers only the attacks and records of the audit. It does not show that the model is anonymous or compliant."
 )

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from attacks.diffusion.schedule import Schedule
+from attacks.hardware import out_of_memory
 
 # What each sample of a batch is conditioned on: class numbers or text embeddings. It has no columns if nothing.
 Condition = Tensor
@@ -92,7 +93,7 @@ class Denoiser:
                 parts.append(work(*(column[done : done + size] for column in columns)))
                 done += size
             except (MemoryError, RuntimeError) as error:
-                if size == 1 or not _out_of_memory(error):
+                if size == 1 or not out_of_memory(error):
                     raise
                 self.meter.fitting = size // 2 * cost
         return torch.cat(parts) if len(parts) > 1 else parts[0]
@@ -113,7 +114,3 @@ class Denoiser:
             return output
 
         return self.in_batches(call, scaled, condition)
-
-
-def _out_of_memory(error: Exception) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error)

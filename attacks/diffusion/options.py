@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveFloat
 
-from attacks.catalogue import Options, Situation
+from attacks.catalogue import Options
+from attacks.situation import Situation
 
 if TYPE_CHECKING:
     from attacks.diffusion.sampling import Drawing

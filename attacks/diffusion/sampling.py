@@ -7,7 +7,6 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Self
 
-import torch
 from torch import Tensor
 
 from attacks.diffusion.denoiser import Condition, Denoiser
@@ -76,12 +75,6 @@ def ddpm(drawing: Drawing, noisy: Tensor, levels: Sequence[float]) -> Tensor:
 def transposed(images: Tensor) -> Tensor:
     """A view that keeps an image's smoothness and colours but is unlikely to have been trained on. It undoes itself."""
     return images.mT if images.shape[-1] == images.shape[-2] else images.flip(-2)
-
-
-def has_bfloat16(device: str) -> bool:
-    if device == "cpu":
-        return bool(torch.cpu._is_avx512_bf16_supported())
-    return torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def survives_rounding(drawing: Drawing) -> bool:

@@ -3,7 +3,7 @@
 from typing import Literal, Self
 
 from attacks.attribution.options import AttributionOptions
-from attacks.catalogue import Situation
+from attacks.situation import Situation
 from attacks.white_box.options import NetworkOptions
 
 View = Literal["server", "participant"]

@@ -57,10 +57,8 @@ class Trace(TorchFunctionMode):
             self.used_otherwise.add(names.pop("input"))
         if names and layer.kind == "embedding" and result.ndim == 3 and len(result) == 1:
             # Positions are looked up once for a whole batch, which would merge the records' signals.
-            result, arguments["input"] = (
-                result.expand(self._records, -1, -1),
-                arguments["input"].expand(self._records, -1),
-            )
+            result = result.expand(self._records, -1, -1)
+            arguments["input"] = arguments["input"].expand(self._records, -1)
         if names:
             arguments["input"] = arguments["input"].detach()
             # Changing a leaf in place is an error, and changing a view would lead the signal round its edge.

@@ -13,14 +13,13 @@ from attacks.grading.epsilon import Canaries
 from attacks.grading.evaluate import LIMITED_RATES
 from attacks.grading.roc import ALPHA, CROSS_FIT_INFLATION, Bounds, Roc
 from attacks.grading.slices import Slice
-from seepage.schemas.policies import Limits
+from seepage.schemas.policies import LIMITED, Limits
 from seepage.schemas.reports import Reason
 
 SHIFT_AUC = 0.55
 # The blind baseline learns from few records, so an innocent model can see a shift a little better than it does.
 LEAD_OVER_BLIND = 0.05
 REMEDY = "Regularise more, stop earlier, remove duplicates or train with DP-SGD, then audit again."
-METRIC_NAMES = {"auc": "AUC", "tpr_at_1pct_fpr": "TPR at 1% FPR", "tpr_at_01pct_fpr": "TPR at 0.1% FPR"}
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ def find_leaks(graded: Sequence[Graded], limits: Limits) -> list[Reason]:
         (entry, part, roc, metric)
         for entry in graded
         for part, roc in zip(entry.slices, entry.rocs, strict=True)
-        for metric in METRIC_NAMES
+        for metric in LIMITED
         if metric == "auc" or roc.resolves(LIMITED_RATES[metric])
     ]
     overall = sum(part.by is None for _, part, _, _ in tests)
@@ -77,15 +76,12 @@ def find_leaks(graded: Sequence[Graded], limits: Limits) -> list[Reason]:
         if low <= limit:
             continue
         message = (
-            f"{entry.attack.name} reaches {METRIC_NAMES[metric]} {value:.3f} {part.place}: "
+            f"{entry.attack.name} reaches {LIMITED[metric]} {value:.3f} {part.place}: "
             f"at least {low:.3f}, against a limit of {limit:g}."
         )
         if _explained_by_shift(entry, part, roc, alpha):
-            code, message = (
-                "confounded",
-                f"{message} It does not beat the blind baseline, so a shift may explain it.",
-            )
-            remedy = "Draw members and non-members at random from one source."
+            code, remedy = "confounded", "Draw members and non-members at random from one source."
+            message += " It does not beat the blind baseline, so a shift may explain it."
         else:
             code, remedy = "leak", REMEDY
         reason = Reason(code=code, message=message, remedy=remedy, attack=entry.attack.name)

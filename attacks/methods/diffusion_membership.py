@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from attacks.catalogue import Need, Options, Scores, Situation, attack
+from attacks.catalogue import Options, Scores, attack
 from attacks.diffusion.options import SECMI_SIGMA, usual_sigma
 from attacks.evidence import Evidence
+from attacks.situation import Need, Situation
 
 if TYPE_CHECKING:
     from attacks.diffusion.errors import Error

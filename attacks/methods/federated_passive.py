@@ -8,12 +8,13 @@ import numpy as np
 from pydantic import Field
 
 from attacks.arrays import Floats, Ints
-from attacks.catalogue import Scores, Situation, attack
+from attacks.catalogue import Scores, attack
 from attacks.evidence import AttackFailedError, Evidence
 from attacks.federated.options import FederatedOptions, View
 from attacks.federated.rounds import Run, Watched, spread_over
 from attacks.gradients.options import WHITE_BOX_PAPER
 from attacks.grading.roc import Roc
+from attacks.situation import Situation
 from seepage.errors import InputError, listing
 
 EVERYONE = "all clients"

@@ -5,8 +5,9 @@ from typing import Self
 from pydantic import Field
 
 from attacks.attribution.options import ATTRIBUTION_PAPER, AttributionOptions
-from attacks.catalogue import Scores, Situation, attack
+from attacks.catalogue import Scores, attack
 from attacks.evidence import Evidence, UnavailableError
+from attacks.situation import Situation
 
 ASSUMPTION = "The attacker holds a pool of candidates with {:.0%} of `members` in it, and does not know which they are."
 

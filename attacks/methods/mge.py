@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from attacks.catalogue import Situation, attack
+from attacks.catalogue import attack
 from attacks.diffusion.options import ExtractionOptions, usual_sigma
+from attacks.situation import Situation
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -12,8 +12,9 @@ import numpy as np
 from pydantic import Field
 
 from attacks.arrays import pick
-from attacks.catalogue import Options, Scores, Situation, attack
+from attacks.catalogue import Options, Scores, attack
 from attacks.evidence import Evidence
+from attacks.situation import Situation
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from attacks.catalogue import Situation, attack
+from attacks.catalogue import attack
 from attacks.diffusion.options import ExtractionOptions, usual_sigma
+from attacks.situation import Situation
 
 if TYPE_CHECKING:
     from torch import Tensor

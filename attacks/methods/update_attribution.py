@@ -7,8 +7,9 @@ from pydantic import Field
 
 from attacks.arrays import Floats, Ints, pick
 from attacks.attribution.options import ATTRIBUTION_PAPER, AttributionOptions
-from attacks.catalogue import Demand, Scores, Situation, attack
+from attacks.catalogue import Demand, Scores, attack
 from attacks.evidence import Evidence, UnavailableError
+from attacks.situation import Situation
 from seepage.schemas.base import Access
 
 
@@ -76,6 +77,5 @@ def _attribute(
         # Versions of different networks can only be compared by their answers.
         networks = (old, new) if weight_change(old, new, options) else None
     scored = np.arange(len(positions)) >= len(earlier)
-    return of_update(
-        evidence, positions, scored, (before, after), networks, options
-    ), "weights" if networks else "outputs"
+    values = of_update(evidence, positions, scored, (before, after), networks, options)
+    return values, "weights" if networks else "outputs"

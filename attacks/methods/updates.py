@@ -10,10 +10,11 @@ from pydantic import Field
 from scipy import special
 
 from attacks.arrays import Floats, Ints, margin, pick
-from attacks.catalogue import Demand, Scores, Situation, attack
+from attacks.catalogue import Demand, Scores, attack
 from attacks.evidence import Evidence
 from attacks.references.options import ReferenceOptions
 from attacks.references.statistics import moments
+from attacks.situation import Situation
 from seepage.errors import InputError
 
 PAPER = "Jagielski et al., How to Combine Membership-Inference Attacks on Multiple Updated Models"

@@ -35,13 +35,10 @@ def white_box(evidence: Evidence, options: NetworkOptions) -> Scores:
 @attack("white-box-unsupervised", paper=WHITE_BOX_PAPER, access="weights", needs=("true-labels",), on_request=SLOW)
 def white_box_unsupervised(evidence: Evidence, options: NetworkOptions) -> Scores:
     """With no known member, records are encoded and split in two. The score is the distance into the members' side."""
-    values, member = (
-        _fitter(evidence, _snapshots(evidence), evidence.positions, options).unsupervised(),
-        evidence.pool.member,
-    )
-    return Scores(
-        values, {"cluster_accuracy": float(((values[member] > 0).mean() + (values[~member] <= 0).mean()) / 2)}
-    )
+    values = _fitter(evidence, _snapshots(evidence), evidence.positions, options).unsupervised()
+    member = evidence.pool.member
+    accuracy = ((values[member] > 0).mean() + (values[~member] <= 0).mean()) / 2
+    return Scores(values, {"cluster_accuracy": float(accuracy)})
 
 
 def _snapshots(evidence: Evidence) -> list["Network"]:

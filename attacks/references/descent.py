@@ -12,6 +12,7 @@ from attacks.corpus import Corpus
 from attacks.evidence import View
 from attacks.gradients.per_record import Gradients
 from attacks.gradients.tracing import Trace
+from attacks.hardware import has_bfloat16
 from attacks.network import Network, seeded
 from attacks.references.optimiser import Optimiser, rate_at
 from attacks.references.views import RandomNudges
@@ -161,10 +162,5 @@ def _clipped(gradients: Sequence[Tensor], most: float, count: int) -> list[Tenso
 def _uses_bfloat16(network: Network, training: Training, device: torch.device) -> bool:
     if training.precision != "auto":
         return training.precision == "bfloat16"
-    native = (
-        torch.cuda.is_bf16_supported(including_emulation=False)
-        if device.type == "cuda"
-        else torch.cpu._is_avx512_bf16_supported()
-    )
     single = all(weight.dtype == torch.float32 for weight in network.parameters.values())
-    return native and single and network.size >= LEAST_FOR_BFLOAT16
+    return has_bfloat16(device.type) and single and network.size >= LEAST_FOR_BFLOAT16

@@ -4,9 +4,10 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from attacks.catalogue import Demand, Options, Situation
+from attacks.catalogue import Demand, Options
 from attacks.evidence import AttackFailedError
 from attacks.references.answers import References
+from attacks.situation import Situation
 from seepage.errors import InputError
 from seepage.schemas.jobs import MOST_REFERENCES
 

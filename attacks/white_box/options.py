@@ -4,8 +4,8 @@ from typing import Literal, Self, get_args
 
 from pydantic import Field, field_validator
 
-from attacks.catalogue import Situation
 from attacks.gradients.options import LayerOptions
+from attacks.situation import Situation
 
 Feature = Literal["gradients", "activations", "output", "loss", "label"]
 USUAL_LAYERS = 2

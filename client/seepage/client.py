@@ -8,20 +8,17 @@ import uuid
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from seepage.connection import Connection, ServiceError
 from seepage.errors import SeepageError
+from seepage.outputs import EXPORTS, EXTRACTED, FILES, Export
 from seepage.packing import packed
 from seepage.schemas.datasets import Dataset, DatasetRequest, DatasetSpec
 from seepage.schemas.jobs import Job, JobRequest, Plan
 from seepage.schemas.models import ModelVersion, VersionRequest
 from seepage.schemas.reports import Report
 
-FILES = {"report.html": "report", "report.json": "result", "records.csv": "records"}
-EXTRACTED = "extracted.zip"
-Export = Literal["junit", "summary", "model-card"]
-EXPORTS: dict[Export, str] = {"junit": "junit.xml", "summary": "summary.md", "model-card": "model-card.json"}
 OnUpload = Callable[[int, int], None]
 """Told the bytes sent so far, and the file's size."""
 

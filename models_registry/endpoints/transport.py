@@ -20,7 +20,7 @@ _BACK_OFF = wait_exponential_jitter(initial=0.1, max=15, jitter=0.1)
 _BATCH_REFUSAL = re.compile(r"batch-size must be <=")
 
 
-class UnavailableError(SeepageError):
+class OutageError(SeepageError):
     """The endpoint may answer later, so the job gets another attempt."""
 
     def __init__(self, cause: str, *, busy: bool = False) -> None:
@@ -59,7 +59,7 @@ class Transport:
             busy = getattr(state.outcome and state.outcome.exception(), "busy", False)
             return state.attempt_number >= self._tries * (BUSY_FACTOR if busy else 1)
 
-        return Retrying(retry=retry_if_exception_type(UnavailableError), wait=_BACK_OFF, stop=spent, reraise=True)
+        return Retrying(retry=retry_if_exception_type(OutageError), wait=_BACK_OFF, stop=spent, reraise=True)
 
     def _once(self, method: str, url: str, content: bytes | None, headers: Mapping[str, str]) -> httpx.Response:
         self._wait_for_turn()
@@ -68,9 +68,7 @@ class Transport:
                 method, f"{url}?{self._query}" if self._query else url, content=content, headers=headers
             )
         except httpx.RequestError as error:
-            raise UnavailableError(
-                f"cannot be reached ({type(error).__name__}: {self._scrubbed(str(error))})"
-            ) from None
+            raise OutageError(f"cannot be reached ({type(error).__name__}: {self._scrubbed(str(error))})") from None
         status = reply.status_code
         if reply.is_success:
             return reply
@@ -82,7 +80,7 @@ class Transport:
                 # Every thread holds back, not only the one that was told to.
                 with self._pacing:
                     self._next_start = max(self._next_start, time.monotonic() + min(int(asked), LONGEST_WAIT))
-            raise UnavailableError(said, busy=status == 429)
+            raise OutageError(said, busy=status == 429)
         if reply.is_redirect:
             raise InputError("The endpoint redirects, and records are never sent on. Register its final URL.")
         remedy = "Check its `headers`." if status in (401, 403) else "Check its URL, `protocol` and `inputs`."

@@ -6,7 +6,7 @@ import torch
 from scipy import stats
 from scipy.spatial.distance import cdist
 
-from attacks.catalogue import Situation, catalogue
+from attacks.catalogue import catalogue
 from attacks.diffusion import matching
 from attacks.diffusion.denoiser import Meter
 from attacks.diffusion.guidance import Guide
@@ -14,6 +14,7 @@ from attacks.diffusion.haul import Haul, Search
 from attacks.diffusion.matching import Gallery, find_cliques, pixel_space, to_pixels
 from attacks.diffusion.sampling import ddim, survives_rounding
 from attacks.grading.extraction import Extracted, exact_test, judge_extraction
+from attacks.situation import Situation
 from seepage.schemas.policies import Policy
 from seepage.schemas.reports import ExtractionResult
 from tests.support.diffusion import Memoriser, drawing, pictures

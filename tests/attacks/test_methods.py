@@ -6,11 +6,12 @@ from scipy import special, stats
 from sklearn.kernel_ridge import KernelRidge
 
 from attacks.arrays import log_softmax, margin
-from attacks.catalogue import Situation, catalogue
+from attacks.catalogue import catalogue
 from attacks.evidence import Evidence
 from attacks.kernel import Scaler, regress
 from attacks.methods.res_mia import Erosion, ResMiaOptions
-from attacks.pool import select
+from attacks.selection import select
+from attacks.situation import Situation
 from seepage.schemas.jobs import AttackChoice
 from tests.support.in_memory import ArraySignals, audit, record_set
 from tests.support.samples import digits, log_likelihood, mlp, train

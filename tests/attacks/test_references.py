@@ -7,9 +7,9 @@ import pytest
 from scipy import special, stats
 from sklearn.metrics import roc_auc_score
 
-from attacks.pool import RecordSet, select
 from attacks.references.answers import References
 from attacks.references.courses import reference_courses, rehearsal_course
+from attacks.selection import RecordSet, select
 from seepage.schemas.jobs import AttackChoice
 from tests.support.in_memory import audit, record_set
 

@@ -8,7 +8,7 @@ from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
 
 from attacks.catalogue import catalogue
-from attacks.pool import RecordSet, select
+from attacks.selection import RecordSet, select
 from seepage.errors import InputError
 from seepage.schemas.policies import Policy
 from tests.support.in_memory import audit, record_set

@@ -9,13 +9,13 @@ import torch
 
 from attacks.arrays import log_softmax
 from attacks.audit import Brief, run_audit
-from attacks.catalogue import Situation
 from attacks.corpus import Corpus
 from attacks.evidence import SUMMARY_COLUMNS
 from attacks.network import Network
 from attacks.planning import choose_attacks
-from attacks.pool import RecordSet, select
 from attacks.references.learning import NetworkLearner
+from attacks.selection import RecordSet, select
+from attacks.situation import Situation
 from models_registry.data.records import hash_each
 from seepage.schemas.jobs import AttackChoice
 from seepage.schemas.policies import Policy

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from attacks.hardware import out_of_memory
 from seepage.errors import InputError, SeepageError
 from workers.runner.auditing import audit, help_with
 from workers.runner.confinement import confine
@@ -21,8 +22,8 @@ from workers.runner.protocol import (
     Order,
     input_files,
     model_sources,
-    trace_of,
 )
+from workers.traces import trace_of
 
 
 def serve(channel: int) -> None:
@@ -55,7 +56,9 @@ def _perform(order: Order, link: Link) -> Any:
 
 
 def _failure(error: Exception, order: Order) -> Message:
-    if isinstance(error, MemoryError) or "allocate memory" in str(error):
+    if isinstance(error, torch.OutOfMemoryError):
+        error = InputError("The work needs more memory than the GPU has free. Use fewer records, or a CPU worker.")
+    elif out_of_memory(error):
         error = InputError(
             f"The work needs more than the runner's {order.memory_mb:,} MB of memory. "
             "Use fewer records, or raise SEEPAGE_RUNNER_MEMORY_MB."

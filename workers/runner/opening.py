@@ -8,7 +8,7 @@ import numpy as np
 
 from attacks.arrays import Hashes
 from attacks.planning import demand_of
-from attacks.pool import RecordSet, Selection, select
+from attacks.selection import RecordSet, Selection, select
 from models_registry.data.columns import hash_texts
 from models_registry.data.opening import open_records
 from models_registry.endpoints.journal import Journal

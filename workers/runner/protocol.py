@@ -1,6 +1,5 @@
 """What the service and a runner say to each other. It is JSON, since the runner is not trusted."""
 
-import traceback
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -162,11 +161,3 @@ class Message(BaseModel):
     """With `crash`: whether it was the disk that failed."""
     trace: str = ""
     """With `crash`: its type and place, which are safe to log."""
-
-
-def trace_of(error: BaseException) -> str:
-    """An error without its text, which may quote a record."""
-    frames = traceback.extract_tb(error.__traceback__)[-6:]
-    return " < ".join(
-        [type(error).__name__, *(f"{Path(frame.filename).name}:{frame.lineno}" for frame in reversed(frames))]
-    )

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from attacks.audit import Outcome
-from attacks.pool import Selection
+from attacks.selection import Selection
 from models_registry.data.records import Records
 from seepage.schemas.jobs import UPDATE_ROLES
 

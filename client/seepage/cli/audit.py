@@ -13,15 +13,14 @@ from seepage.cli import arguments as read
 from seepage.cli.arguments import HUB, S3, Arguments, flag, is_local, is_url
 from seepage.cli.common import EXIT_STATUS
 from seepage.cli.display import Activity, show_plan, show_report
-from seepage.client import EXPORTS, EXTRACTED, FILES, Client
+from seepage.client import Client
 from seepage.errors import Fault, InputError, SeepageError
+from seepage.outputs import EXPORTS, EXTRACTED, FILES
 from seepage.schemas.jobs import JobRequest
 from seepage.service import embedded
 
-MODEL_OPTIONS, DATA_OPTIONS = (
-    ("model", "previous", "architecture", "base", "reference", "embedding"),
-    ("members", "non_members", "added", "removed", "snapshot_data", "reference_members"),
-)
+MODEL_OPTIONS = ("model", "previous", "architecture", "base", "reference", "embedding")
+DATA_OPTIONS = ("members", "non_members", "added", "removed", "snapshot_data", "reference_members")
 
 
 def run_audit(arguments: Arguments) -> int:

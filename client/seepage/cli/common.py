@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
+from seepage.outputs import EXPORTS
+
 ERROR = 2
 EXIT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
 
@@ -13,8 +15,8 @@ def option(panel: str | None, metavar: str, text: str, **more: Any) -> Any:
 
 
 def _exports(names: list[str] | None) -> list[str] | None:
-    if odd := set(names or ()) - {"junit", "summary", "model-card"}:
-        raise typer.BadParameter(f"'{odd.pop()}' is not junit, summary or model-card.")
+    if odd := set(names or ()) - EXPORTS.keys():
+        raise typer.BadParameter(f"'{odd.pop()}' is not one of {', '.join(EXPORTS)}.")
     return names
 
 

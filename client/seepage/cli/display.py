@@ -11,6 +11,7 @@ from rich.table import Column, Table
 
 from seepage.errors import printable
 from seepage.schemas.jobs import Job, Plan
+from seepage.schemas.policies import LIMITED
 from seepage.schemas.reports import Report
 from seepage.wording import bounded, doing, figure, headline
 
@@ -85,17 +86,14 @@ def show_plan(plan: Plan) -> None:
 def show_report(report: Report, out: Path | None) -> None:
     table = Table(
         Column("Attack", no_wrap=True),
-        "AUC",
-        "TPR at 1% FPR",
-        "TPR at 0.1% FPR",
+        *LIMITED.values(),
         box=box.SIMPLE_HEAD,
         pad_edge=False,
         collapse_padding=True,
     )
     for name, result in report.memberships.items():
-        table.add_row(name, *map(bounded, (result.auc, result.tpr_at_1pct_fpr, result.tpr_at_01pct_fpr)))
-    limits = report.policy.limits
-    table.add_row("limit", *map(figure, (limits.auc, limits.tpr_at_1pct_fpr, limits.tpr_at_01pct_fpr)), style="dim")
+        table.add_row(name, *(bounded(getattr(result, rate)) for rate in LIMITED))
+    table.add_row("limit", *(figure(getattr(report.policy.limits, rate)) for rate in LIMITED), style="dim")
     if report.memberships:
         _console.print(table)
     if report.extractions:

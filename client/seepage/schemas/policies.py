@@ -17,6 +17,8 @@ Waivable = Literal[
     "inverted-auc",
     "tpr-resolution",
 ]
+# The fields of `Limits`, as people read them.
+LIMITED = {"auc": "AUC", "tpr_at_1pct_fpr": "TPR at 1% FPR", "tpr_at_01pct_fpr": "TPR at 0.1% FPR"}
 
 
 class Limits(Request):

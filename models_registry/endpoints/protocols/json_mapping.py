@@ -33,9 +33,8 @@ class JsonMapped(Protocol):
 
     def encode(self, batch: Batch) -> tuple[bytes, dict[str, str]]:
         records = batch.to_dict("records") if isinstance(batch, pd.DataFrame) else batch
-        return to_json(
-            _filled(self._mapping.request, self._slot, records[0] if self._slot == SINGLE else records)
-        ), JSON
+        body = _filled(self._mapping.request, self._slot, records[0] if self._slot == SINGLE else records)
+        return to_json(body), JSON
 
     def decode(self, reply: httpx.Response, records: int) -> tuple[Answer, str | None]:
         rows = _follow(parse_json(reply.content), [step for step in self._mapping.outputs.split(".") if step])

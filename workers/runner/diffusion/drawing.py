@@ -16,8 +16,9 @@ from attacks.catalogue import Attack
 from attacks.diffusion.matching import to_pixels
 from attacks.diffusion.noise import Noise
 from attacks.diffusion.options import MOST_CANDIDATES, ExtractionOptions
-from attacks.diffusion.sampling import Drawing, has_bfloat16, survives_rounding
+from attacks.diffusion.sampling import Drawing, survives_rounding
 from attacks.evidence import AttackFailedError
+from attacks.hardware import has_bfloat16
 from workers.runner.diffusion.opened import Diffusion
 from workers.runner.shards import SMALL_NETWORK, Shard, processes_for, run_shards
 
