@@ -1,54 +1,28 @@
 """The service's processes. The `seepage` command starts them as `python -m api.main COMMAND`."""
 
-import logging
 import os
 import signal
 import sys
-import tempfile
 import threading
-from contextlib import ExitStack
-from pathlib import Path
-
-from pydantic import ValidationError
+from contextlib import closing
 
 from seepage.errors import SeepageError
-from store.logs import configure_logging
-from store.settings import Settings
-from workers.launcher import Launcher
+from seepage.importing import importing
+from workers.forking import Zygote
 
 
 def main(command: str, *arguments: str) -> None:
     os.umask(0o077)
-    configure_logging(logging.WARNING if command == "embedded" else logging.INFO)
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    with ExitStack() as stack:
-        settings = _settings(stack, throwaway=command == "embedded")
-        # Started before the imports below, so that it loads torch in the meantime.
-        launcher = Launcher(settings) if command in ("serve", "worker", "embedded") else None
+    zygote = None if command == "administer" else Zygote()
+    with importing():
         from api import processes
-
-        if launcher is None:
-            return processes.administer(settings, *arguments)
-        stack.callback(launcher.close)
-        return getattr(processes, command)(settings, launcher, stop)
-
-
-def _settings(stack: ExitStack, *, throwaway: bool) -> Settings:
-    try:
-        settings = Settings()
-    except ValidationError as error:
-        raise SeepageError(
-            "\n".join(f"SEEPAGE_{str(item['loc'][0]).upper()}: {item['msg']}." for item in error.errors())
-        ) from None
-    if not throwaway:
-        return settings
-    own: dict[str, object] = {"broker_url": None, "host": "127.0.0.1", "port": 0}
-    if "data_dir" not in settings.model_fields_set:
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="seepage-", ignore_cleanup_errors=True))
-        own |= {"data_dir": Path(folder), "database_url": None}
-    return settings.model_copy(update=own)
+    if zygote is None:
+        return processes.administer(*arguments)
+    with closing(zygote):
+        return getattr(processes, command)(zygote, stop)
 
 
 if __name__ == "__main__":

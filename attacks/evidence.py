@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from attacks.corpus import Corpus
     from attacks.diffusion.errors import Error
     from attacks.federated.rounds import Run
+    from attacks.grading.leaks import Graded
     from attacks.network import Network
     from attacks.references.learning import NetworkLearner
 
@@ -94,6 +95,8 @@ class Evidence:
     seed: int
     removal: bool = False
     """Whether the updates removed their records, so that each is read backwards."""
+    graded: Sequence["Graded"] = ()
+    """The attacks that have already scored all of these records."""
 
     @cached_property
     def pool(self) -> Pool:

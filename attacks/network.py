@@ -32,10 +32,6 @@ class Network:
         return sum(weight.numel() for weight in self.parameters.values())
 
     @property
-    def axes(self) -> list[tuple[str, int]]:
-        return [(name, weight.ndim) for name, weight in self.parameters.items()]
-
-    @property
     def diverged(self) -> bool:
         """Whether its weights are so large that their squares overflow, or are not numbers at all."""
         return not all(weight.abs().max() < 1e6 for weight in self.parameters.values())

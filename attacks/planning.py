@@ -32,9 +32,12 @@ def choose_attacks(
     """The attacks to run with every option filled in, and the reason for each of the others."""
     faults = unknown_attacks("policy.required_attacks", policy.required_attacks)
     situation = replace(situation, weights_count=counts_under(policy, "weights"))
-    possible = [name for name, attack in catalogue().items() if _why_not_usual(attack, situation) is None]
     chosen: dict[str, AttackChoice] = {}
-    for position, choice in enumerate(wanted or [AttackChoice(name=name) for name in possible]):
+    listed = enumerate(wanted or [AttackChoice(name=name) for name in catalogue()])
+    for position, choice in sorted(listed, key=lambda item: _combines(item[1])):
+        situation = _beside(list(chosen.values()), situation, policy) if _combines(choice) else situation
+        if not wanted and _why_not_usual(catalogue()[choice.name], situation):
+            continue
         field = f"attacks.{position}"
         if choice.name not in catalogue():
             faults.append(Fault(f"{field}.name", _unknown("attack", choice.name, list(catalogue()))))
@@ -51,6 +54,7 @@ def choose_attacks(
         faults.append(Fault("attacks", f"No attack can run. The model gives only labels. {LACKING['true-labels']}"))
     if faults:
         raise InputError(*faults)
+    situation = _beside(list(chosen.values()), situation, policy)
     skipped = [
         Omission(name=name, reason=_why_not_usual(attack, situation) or "The job did not ask for it.")
         for name, attack in catalogue().items()
@@ -83,6 +87,15 @@ def foreseen_objections(chosen: Sequence[AttackChoice], sizes: dict[SetRole, flo
         roc = Roc.chance(Sizes(sizes[role], sizes["non_member"]), attack.inflation)
         found += doubts({attack.name: roc}, policy.limits, f"on so few {role} records and non-members")
     return found
+
+
+def _combines(choice: AttackChoice) -> bool:
+    return choice.name in catalogue() and "other-attacks" in catalogue()[choice.name].needs
+
+
+def _beside(chosen: Sequence[AttackChoice], situation: Situation, policy: Policy) -> Situation:
+    accesses = [access for choice in chosen if counts_under(policy, access := planned(choice)[0].access)]
+    return replace(situation, combinable=accesses, has=situation.has | {"other-attacks"}) if accesses[1:] else situation
 
 
 def _obstacle(attack: Attack, situation: Situation) -> str | None:

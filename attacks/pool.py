@@ -48,9 +48,12 @@ class Pool:
     def take(self, index: Ints | Mask) -> Self:
         return type(self)(*(getattr(self, field.name)[index] for field in fields(self)))
 
+    def folds(self, seed: int, count: int) -> Hashes:
+        """A random split, numbered from 0, that keeps each unit in one fold."""
+        return (scramble(self.unit, seed, Draw.FOLD) >> np.uint64(32)) * np.uint64(count) >> np.uint64(32)
+
     def halves(self, seed: int) -> Mask:
-        """A random split that keeps each unit on one side."""
-        return scramble(self.unit, seed, Draw.FOLD) >= np.uint64(2**63)
+        return self.folds(seed, 2) == 1
 
     def anchors(self, among: Mask, most: int, seed: int) -> Ints:
         """Up to `most` random records of `among`, no two from one unit."""

@@ -40,6 +40,9 @@ class Selection:
     shared_rows: list[Ints]
     """For each set, the rows left out because they are on both sides."""
 
+    def in_role(self, role: SetRole) -> Mask:
+        return np.array([part.role == role for part in self.sets])[self.pool.source]
+
     @property
     def left_out(self) -> list[LeftOut]:
         return [

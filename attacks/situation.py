@@ -21,6 +21,7 @@ Need = Literal[
     "federation",
     "denoiser",
     "both-sets",
+    "other-attacks",
 ]
 LACKING: dict[Need, str] = {
     "true-labels": "It needs the true label of every record. Add `y` to each .npz, or name the label column.",
@@ -38,6 +39,7 @@ LACKING: dict[Need, str] = {
     "federation": "It needs `members`, and a `recipe` with a `federation`, for a torch or Hugging Face model.",
     "denoiser": "It is for diffusion models, and the model is a classifier.",
     "both-sets": "It needs `members` and `non_members`.",
+    "other-attacks": "It needs two other attacks that count under the policy.",
 }
 
 
@@ -52,6 +54,8 @@ class Situation:
     """What is on offer but left out of a default audit, and why."""
     weights_count: bool = True
     """Whether the policy's attacker has the weights."""
+    combinable: Sequence[Access] = ()
+    """What each of the other planned attacks needs, if it counts under the policy."""
     coverage: float = 1
     """The share of the training set that is audited."""
     rounds: Sequence[int] = ()

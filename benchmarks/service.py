@@ -16,7 +16,8 @@ from torch import nn
 
 import seepage
 from attacks.arrays import log_softmax
-from attacks.audit import Brief, run_audit
+from attacks.audit import run_audit
+from attacks.brief import Brief
 from attacks.catalogue import catalogue
 from attacks.grading.evaluate import evaluate, limited_figures
 from attacks.grading.leaks import Graded

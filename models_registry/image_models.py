@@ -1,4 +1,4 @@
-"""Models that classify nothing: diffusion models, and the encoders through which their copies are matched."""
+"""Diffusion models, and the encoders through which their copies are matched."""
 
 import time
 from abc import abstractmethod
@@ -15,7 +15,7 @@ from attacks.diffusion.options import PIXEL_SIGMA
 from models_registry.data.records import Batch
 from models_registry.feed import Feed
 from models_registry.preparing import channels_first, prepare
-from models_registry.target import Answer, Target
+from models_registry.target import NonClassifier
 from seepage.errors import InputError, explaining
 from seepage.schemas.models import DiffusionInfo, ModelInfo
 
@@ -27,15 +27,7 @@ def usual_batch(shape: tuple[int, ...], device: str) -> int:
     return max(min(CALL_VALUES[device] // int(np.prod(shape)), 1024), 2)
 
 
-class ImageModel(Target):
-    def predict(self, batch: Batch) -> Answer:
-        raise InputError("The model is not a classifier.")
-
-    @abstractmethod
-    def describe(self) -> ModelInfo: ...
-
-
-class DiffusionTarget(ImageModel):
+class DiffusionTarget(NonClassifier):
     denoiser: Denoiser
     conditioning: str = "none"
     size: int
@@ -80,11 +72,6 @@ class DiffusionTarget(ImageModel):
         return torch.tensor(list(map(int, prompts)), device=self.denoiser.device)
 
 
-class Encoder(ImageModel):
+class Encoder(NonClassifier):
     @abstractmethod
     def embed(self, pixels: Pixels) -> Points: ...
-
-    def describe(self) -> ModelInfo:
-        with explaining("The encoder fails on a trial image", "Save it again and upload the whole folder."):
-            self.embed(np.zeros((1, 3, 32, 32), dtype=np.uint8))
-        return ModelInfo(format=self.format, inputs=self.inputs, output="embeddings")

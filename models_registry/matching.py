@@ -13,7 +13,6 @@ from seepage.schemas.reports import Reason
 
 # The share of an endpoint's query budget that is kept for checking that its model has not changed.
 CANARY_SHARE = 0.1
-NETWORK_FORMATS = {"pt2", "huggingface", "safetensors", "federated-run", "diffusers"}
 
 
 @dataclass(frozen=True)
@@ -114,7 +113,7 @@ def fit_version(
 
 
 def has_weights(version: ModelVersion) -> bool:
-    return version.info.format in NETWORK_FORMATS and version.info.output in ("logits", "probabilities")
+    return version.info.differentiable and version.info.output != "labels"
 
 
 def feed_for(version: ModelVersion, dataset: Dataset, first: Dataset) -> Feed:

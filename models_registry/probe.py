@@ -59,6 +59,8 @@ def probe(target: Target, spec: ModelSpec, batch: Batch | None = None, proof: Pr
     found = {
         "noise": noise if noise > REPEAT_TOLERANCE else 0,
         "seconds_per_record": seconds,
+        "differentiable": type(target).network is not Target.network,
+        "refittable": type(target).retrained is not Target.retrained,
         "accepts_missing": target.remote or _accepts_missing(target, batch, info),
     }
     info = info.model_copy(update=found)

@@ -14,7 +14,7 @@ from attacks.arrays import Floats, Hashes, Ints
 from attacks.evidence import UnavailableError
 from models_registry.data.records import Batch, Records
 from seepage.errors import InputError, listing
-from seepage.schemas.models import Inputs, ModelSpec, OutputKind
+from seepage.schemas.models import Inputs, ModelInfo, ModelSpec, OutputKind
 
 if TYPE_CHECKING:
     from attacks.network import Network
@@ -103,6 +103,16 @@ class StoredAnswers(Target):
 
     @abstractmethod
     def predict(self, batch: Ints) -> Floats | NDArray[Any]: ...
+
+
+class NonClassifier(Target):
+    """It describes itself, where a classifier is probed."""
+
+    def predict(self, batch: Batch) -> Answer:
+        raise InputError("The model is not a classifier.")
+
+    @abstractmethod
+    def describe(self) -> ModelInfo: ...
 
 
 def choose_output(names: Sequence[str], declared: str | None, likely: Sequence[str] = ()) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from attacks.catalogue import planned
 from attacks.diffusion.options import ExtractionOptions
-from attacks.grading.extraction import too_few_candidates
+from attacks.grading.assurance import too_few_candidates
 from attacks.planning import choose_attacks, foreseen_objections
 from models_registry.matching import match
 from seepage.errors import Fault, InputError
@@ -87,7 +87,7 @@ def _faults(request: JobRequest, model: ModelVersion, aids: Aids) -> Iterator[Fa
         yield Fault("prompts", "The model takes no text. Leave them out.")
     if request.non_members and not request.members:
         yield Fault("members", "Non-members are the control for them. Give both, or neither to search for cliques.")
-    if aids.embedding and aids.embedding.info.output != "embeddings":
+    if aids.embedding and (aids.embedding.info.output, aids.embedding.info.inputs.kind) != ("embeddings", "image"):
         yield Fault("embedding", "It must be a DINOv2 encoder, such as facebook/dinov2-small.")
     if base is None:
         return

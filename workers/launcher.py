@@ -1,12 +1,8 @@
-"""Start runners and talk to them. The zygote behind them is started ahead of need, and again if it dies."""
+"""Start runners and talk to them."""
 
 import json
-import os
 import signal
 import socket
-import subprocess
-import sys
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection
@@ -17,33 +13,10 @@ import structlog
 
 from seepage.errors import Fault, InputError, SeepageError
 from store.settings import Settings
+from workers.forking import Zygote
 from workers.relay import relay_to
-from workers.runner.protocol import MOST_MESSAGE_BYTES, REQUEST_BYTES, Message, Order, Task, model_sources
+from workers.runner.protocol import MOST_MESSAGE_BYTES, Message, Order, Task, model_sources
 
-# The runner inherits no other variable, so no credential reaches it.
-INHERITED = (
-    "PATH",
-    "LANG",
-    "LC_",
-    "TZ",
-    "LD_LIBRARY_PATH",
-    "CUDA_",
-    "OMP_",
-    "MKL_",
-    "OPENBLAS_",
-    "SSL_CERT_",
-)
-FIXED = {
-    "HF_HUB_OFFLINE": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "ORT_DISABLE_TELEMETRY": "1",
-    # Even joblib's threads need shared memory, which the runner may not touch.
-    "JOBLIB_MULTIPROCESSING": "0",
-    # Every page is new to a fresh process. Huge pages, and keeping freed ones, save most of the page faults.
-    "GLIBC_TUNABLES": ":".join(
-        f"glibc.malloc.{tunable}" for tunable in ("hugetlb=1", f"mmap_threshold={2**25}", f"trim_threshold={2**28}")
-    ),
-}
 MOST_AT_ONCE = 1000
 
 log = structlog.get_logger()
@@ -106,10 +79,8 @@ class Run:
 
 
 class Launcher:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._lock = threading.Lock()
-        self._start_zygote()
+    def __init__(self, settings: Settings, zygote: Zygote) -> None:
+        self._settings, self._zygote = settings, zygote
 
     @contextmanager
     def start(self, task: Task, folder: Path, seconds: float, formats: Sequence[str] = ()) -> Iterator[Run]:
@@ -121,16 +92,8 @@ class Launcher:
             (channel, their_channel), (leash, their_leash) = socket.socketpair(), socket.socketpair()
             run = Run(channel, leash, seconds)
             stack.callback(run.stop)
-            request = json.dumps({"seconds": seconds, "formats": sorted(set(formats))}).encode()
-            with self._lock, their_channel, their_leash:
-                if self._zygote.poll() is not None:
-                    self._control.close()
-                    self._start_zygote()
-                socket.send_fds(
-                    self._control,
-                    [request.ljust(REQUEST_BYTES)],
-                    [their_channel.fileno(), their_leash.fileno()],
-                )
+            with their_channel, their_leash:
+                self._zygote.fork(their_channel, their_leash, seconds, formats)
             run.send(
                 Order(task=task, folder=folder, memory_mb=self._settings.runner_memory_mb).model_dump_json().encode()
             )
@@ -142,22 +105,3 @@ class Launcher:
         folder.mkdir()
         with self.start(task, folder, self._settings.registration_seconds) as run:
             return next(run.receive(None)).result
-
-    def close(self) -> None:
-        self._control.close()
-        self._zygote.kill()
-        self._zygote.wait()
-
-    def _start_zygote(self) -> None:
-        self._control, theirs = socket.socketpair()
-        with theirs:
-            self._zygote = subprocess.Popen(
-                # -P keeps the working directory, and any `attacks` folder in it, off the import path.
-                [sys.executable, "-P", "-m", "workers.runner.zygote", str(theirs.fileno())],
-                env={name: value for name, value in os.environ.items() if name.startswith(INHERITED)} | FIXED,
-                pass_fds=[theirs.fileno()],
-                cwd="/",
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                start_new_session=True,
-            )

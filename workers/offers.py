@@ -14,7 +14,6 @@ from seepage.schemas.jobs import JobRequest
 from seepage.schemas.models import ModelVersion
 from seepage.schemas.recipes import Augmentation, BoosterRecipe, NetworkRecipe
 
-REFITTED_FORMATS = {"skops", "xgboost", "lightgbm"}
 # Above this many records, a default audit trains half as many references.
 MANY_RECORDS = 20_000
 NamedDatasets = Sequence[tuple[str, Dataset]]
@@ -52,7 +51,7 @@ def with_references(
     if faults := [*_recipe_faults(request, model, situation, aids), *_reference_faults(model, datasets, aids)]:
         raise InputError(*faults)
     network = recipe if isinstance(recipe, NetworkRecipe) else None
-    refits = model.info.format in REFITTED_FORMATS and model.info.output != "labels"
+    refits = model.info.refittable and model.info.output != "labels"
     trains = refits or (network is not None and has_weights(model))
     sized = bool(request.members or (network and network.records)) or continues_oldest(request, versions)
     offered: dict[Need, bool] = {
@@ -90,10 +89,10 @@ def with_references(
 def _recipe_faults(request: JobRequest, model: ModelVersion, situation: Situation, aids: Aids) -> Iterator[Fault]:
     recipe, kind = request.recipe, model.info.format
     if aids.base is not None and not (has_weights(aids.base) and has_weights(model)):
-        yield Fault("base", "It and the model must both be torch or Hugging Face networks that give scores.")
+        yield Fault("base", "It and the model must both be torch or Hugging Face networks.")
     if isinstance(recipe, NetworkRecipe):
         if not (has_weights(model) or aids.references):
-            own = "is trained again from its own settings" if kind in REFITTED_FORMATS else "cannot be trained here"
+            own = "is trained again from its own settings" if model.info.refittable else "cannot be trained here"
             message = (
                 f"A model of the format '{kind}' {own}. Leave the recipe out, or name `references` that you trained."
             )
@@ -113,7 +112,7 @@ def _reference_faults(model: ModelVersion, datasets: NamedDatasets, aids: Aids) 
     trained_on = [("updates.0.previous_members", aids.earlier)] if aids.earlier else []
     for index, (version, members) in enumerate(aids.references):
         field = f"references.{index}"
-        if version.spec.endpoint or version.info.output == "labels":
+        if version.spec.endpoint or version.info.output not in ("logits", "probabilities"):
             yield Fault(f"{field}.model", "A reference must be a file or saved predictions, and give scores.")
         elif version.sha256 == model.sha256:
             yield Fault(f"{field}.model", "It is the audited model itself. Train a reference on other records.")

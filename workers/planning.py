@@ -8,7 +8,7 @@ import numpy as np
 from attacks.catalogue import planned
 from attacks.planning import choose_attacks, demand_of, extra_queries, foreseen_objections
 from attacks.selection import rare_quota
-from models_registry.matching import CANARY_SHARE, NETWORK_FORMATS, match
+from models_registry.matching import CANARY_SHARE, has_weights, match
 from seepage.errors import Fault, InputError
 from seepage.schemas.datasets import Dataset
 from seepage.schemas.jobs import UPDATE_ROLES, AttackChoice, JobRequest, Omission, Plan, PlannedSet, SetRole, Transfer
@@ -65,7 +65,7 @@ def versions_asked(roles: Sequence[SetRole | None], *, whole_chain: bool = False
 
 
 def wants_gpu(versions: Sequence[ModelVersion]) -> bool:
-    return any(version.info.format in NETWORK_FORMATS for version in versions)
+    return any(version.info.differentiable or version.info.diffusion for version in versions)
 
 
 def make_plan(
@@ -82,6 +82,9 @@ def make_plan(
     if request.members is None:
         skipped.append(Omission(name="earlier training records", reason="The job named no `members`."))
 
+    if has_weights(versions[-1]) and versions[-1].info.inputs.kind in ("text", "image") and aids.base is None:
+        reason = "If the model was fine-tuned, name what it started from as `base`. Its weights then show far more."
+        skipped.append(Omission(name="change from a base model", reason=reason))
     while over := _over_budget(versions, _queries(sets, attacks, len(versions), limit)):
         if limit <= 10:
             raise InputError(
@@ -189,7 +192,7 @@ def _further_passes(
 ) -> int:
     """Forward passes of one record that training and taking gradients are worth."""
     sizes, demand = [data.sampled(limit) for data in sets if data.role is not None], demand_of(attacks)
-    accesses = [planned(choice)[0].access for choice in attacks]
+    accesses = [attack.access for attack, _ in map(planned, attacks) if "other-attacks" not in attack.needs]
     epochs = request.recipe.epochs if isinstance(request.recipe, NetworkRecipe) else 0
     trained = (0 if request.references else demand.references) + demand.rehearsal + 2 * accesses.count("training")
     backward = trained * epochs * min(sizes[0], sum(sizes) // 2) + accesses.count("weights") * sum(sizes)

@@ -8,6 +8,7 @@ from scipy import special
 from torch import Tensor
 
 from attacks.arrays import Floats, Ints, Mask, margin, scramble
+from attacks.attribution.changes import telling_change
 from attacks.attribution.odds import log_odds
 from attacks.attribution.options import AttributionOptions
 from attacks.attribution.outputs import linear_part
@@ -22,19 +23,11 @@ from attacks.pool import Draw
 MOST_FINAL_PULL = 0.1
 
 
-def weight_change(before: Network, after: Network, options: AttributionOptions) -> dict[str, Tensor]:
-    shared = set(after.shared_with(before))
-    changes = {name: weight - before.parameters[name] for name, weight in after.parameters.items() if name in shared}
-    changes = {name: change for name, change in changes.items() if change.any()}
-    chosen = options.chosen((name, change.ndim) for name, change in changes.items()) if changes else []
-    return {name: changes[name] for name in chosen}
-
-
 def of_training(evidence: Evidence, network: Network, base: Network | None, options: AttributionOptions) -> Floats:
     """The change is the weights themselves, or their distance from the base where they have one."""
     zero = network.holding({name: torch.zeros_like(weight) for name, weight in network.parameters.items()})
     origin = zero if base is None else zero.holding(base.parameters)
-    if not (change := weight_change(origin, network, options)):
+    if not (change := telling_change(origin, network, evidence.signals.corpus(), options)):
         return np.zeros(len(evidence.pool))
     margins = margin(evidence.log_probs, evidence.pool.label)
     pull, start = special.expit(-margins).clip(max=MOST_FINAL_PULL), None if base is None else origin.parameters
@@ -62,14 +55,15 @@ def of_update(
     else:
         before, after = networks
         # Gradients taken halfway are nearest to their mean over the update.
-        halfway, change = after.halfway_from(before), weight_change(before, after, options)
-        parts = gradient_parts(halfway, change, before.parameters, evidence.signals.corpus(), positions, emphasis)
+        halfway, corpus = after.halfway_from(before), evidence.signals.corpus()
+        change = telling_change(before, after, corpus, options)
+        parts = gradient_parts(halfway, change, before.parameters, corpus, positions, emphasis)
     return log_odds(_regress(evidence, parts, positions, options), pull, scored=scored)
 
 
 def _regress(evidence: Evidence, parts: Sequence[Part], positions: Ints, options: AttributionOptions) -> Coefficients:
     draw = scramble(evidence.whole.fingerprint[positions], evidence.seed, Draw.BLOCK)
-    blocks = blocks_of(evidence.whole.label[positions], draw, options.block)
+    blocks = blocks_of(evidence.whole.label[positions], draw, options.block_for(len(positions)))
     return regress(parts, blocks, ridge=options.ridge)
 
 

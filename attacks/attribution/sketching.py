@@ -7,6 +7,7 @@ that only each one's length and its product with the change are needed.
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -30,9 +31,11 @@ from attacks.products import inner, narrowed
 LEAST_PROJECTED, MOST_PROJECTED, ALL_PROJECTED = 2**13, 2**15, 2**26
 # Dense layers are narrowed further if all records' factors would hold more values than this.
 ALL_DENSE = 2**29
-# Covariances come from the records that count most, and from this many of each one's positions.
-SAMPLE_RECORDS, SAMPLE_POSITIONS = 512, 16
-LOOKUP_AXES = 8
+# Covariances come from the quarter of the records that count most, within these bounds, and from this many of their
+# positions in all. The sample costs a pass of its own.
+LEAST_SAMPLE, MOST_SAMPLE, SAMPLE_POSITIONS = 64, 512, 8192
+# The axes kept of an embedding's rows, and the values that they may come to in one record, and in all.
+LEAST_AXES, MOST_AXES, MOST_LOOKED_UP, ALL_LOOKED_UP = 8, 64, 2**12, 2**27
 # Random axes of each side, from which the length of a gradient's rest is estimated.
 GAUGES = 16
 
@@ -48,19 +51,17 @@ def gradient_parts(
             yield from ((name, found.in_float32()) for name, found in gradients.of(network, inputs, labels).factors)
 
     sketches: dict[str, _Sketch] = {}
-    for name, factor in factors(np.sort(np.argsort(-emphasis.cpu().numpy(), kind="stable")[:SAMPLE_RECORDS])):
+    sample = min(max(len(positions) // 4, LEAST_SAMPLE), MOST_SAMPLE)
+    for name, factor in factors(np.sort(np.argsort(-emphasis.cpu().numpy(), kind="stable")[:sample])):
         if name not in sketches:
             whole = Change(change[name], None if start is None else start[name])
             sketches[name] = _sketch_for(factor, whole.altered(lambda values: values.float().reshape(len(values), -1)))
-        sketches[name].observe(factor)
+        sketches[name].observe(factor, SAMPLE_POSITIONS // sample)
     if not sketches:
         raise UnavailableError("No gradient reaches the chosen layers from the model's output.")
-    projected = sum(isinstance(sketch, _Split | _Subset) for sketch in sketches.values())
-    budget = min(max(ALL_PROJECTED // len(positions), LEAST_PROJECTED), MOST_PROJECTED)
-    dense = sum(isinstance(sketch, _Dense) for sketch in sketches.values())
+    rivals = Counter(type(sketch).budget for sketch in sketches.values())
     for sketch in sketches.values():
-        share = ALL_DENSE // len(positions) // dense if isinstance(sketch, _Dense) else budget // max(projected, 1)
-        sketch.prepare(max(share, 16))
+        sketch.prepare(max(sketch.budget(len(positions)) // rivals[type(sketch).budget], 16))
 
     kept = {name: Pile[Factor](_joined) for name in sketches}
     for name, factor in factors(np.arange(len(positions))):
@@ -86,7 +87,12 @@ class _Sketch:
     def __init__(self, change: Change) -> None:
         self.change = change
 
-    def observe(self, factor: Factor) -> None:
+    @staticmethod
+    def budget(records: int) -> int:
+        """The values a record that all sketches with this budget share."""
+        return min(max(ALL_PROJECTED // records, LEAST_PROJECTED), MOST_PROJECTED)
+
+    def observe(self, factor: Factor, positions: int) -> None:
         pass
 
     def prepare(self, share: int) -> None:
@@ -106,6 +112,10 @@ def _sketch_for(factor: Factor, change: Change) -> _Sketch:
 
 
 class _Dense(_Sketch):
+    @staticmethod
+    def budget(records: int) -> int:
+        return ALL_DENSE // records
+
     def prepare(self, share: int) -> None:
         self._width = width = min(share // 2, MOST_WIDTH)
         self.change = self.change.altered(lambda matrix: narrowed(narrowed(matrix, width).T, width).T)
@@ -139,21 +149,28 @@ class _Sampled(_Sketch):
         self._generator = torch.Generator().manual_seed(0)
         self._sides = [Covariance(width, change.values.device) for width in change.values.shape[::-1][: self.SIDES]]
 
-    def _note(self, *sides: Tensor) -> None:
-        chosen = torch.randperm(sides[0].shape[1], generator=self._generator)[:SAMPLE_POSITIONS]
+    def _note(self, positions: int, *sides: Tensor) -> None:
+        chosen = torch.randperm(sides[0].shape[1], generator=self._generator)[:positions]
         for covariance, side in zip(self._sides, sides, strict=True):
             covariance.add(side[:, chosen])
 
 
 class _Rows(_Sampled):
     SIDES = 1
+    _longest = 1
 
-    def observe(self, factor: Factor) -> None:
+    @staticmethod
+    def budget(records: int) -> int:
+        return min(ALL_LOOKED_UP // records, MOST_LOOKED_UP)
+
+    def observe(self, factor: Factor, positions: int) -> None:
         assert isinstance(factor, Lookup)
-        self._note(factor.signals)
+        self._note(positions, factor.signals)
+        self._longest = max(self._longest, factor.tokens.shape[1])
 
     def prepare(self, share: int) -> None:
-        self._axes = self._sides.pop().whitener(self.change.values, self.change.start, SIGNAL_DAMPING)[-LOOKUP_AXES:]
+        count = min(max(share // self._longest, LEAST_AXES), MOST_AXES)
+        self._axes = self._sides.pop().whitener(self.change.values, self.change.start, SIGNAL_DAMPING)[-count:]
         self.change = self.change.altered(lambda rows: inner(rows, self._axes))
 
     def reduce(self, factor: Factor) -> Factor:
@@ -166,9 +183,9 @@ class _Rows(_Sampled):
 
 
 class _Split(_Sampled):
-    def observe(self, factor: Factor) -> None:
+    def observe(self, factor: Factor, positions: int) -> None:
         assert isinstance(factor, Outer)
-        self._note(factor.inputs, factor.signals)
+        self._note(positions, factor.inputs, factor.signals)
 
     def prepare(self, share: int) -> None:
         of_inputs, of_signals = self.change.axes(self._sides.pop(0), self._sides.pop())

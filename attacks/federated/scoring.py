@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from attacks.arrays import Floats, Ints, Mask
-from attacks.attribution.attributing import of_update, weight_change
+from attacks.attribution.attributing import of_update
+from attacks.attribution.changes import moved
 from attacks.evidence import Evidence
 from attacks.federated.options import FederatedOptions
 from attacks.federated.rounds import Watched
@@ -30,7 +31,7 @@ def by_round(evidence: Evidence, watch: Watch, options: FederatedOptions) -> dic
         before, after = load()
         found[number] = np.zeros(len(positions))
         # A client that diverged has uploaded nothing that its records could explain.
-        if not (before.diverged or after.diverged) and weight_change(before, after, options):
+        if not (before.diverged or after.diverged) and moved(before, after):
             answers = corpus.log_probs(before, None, positions), corpus.log_probs(after, None, positions)
             everyone = np.ones(len(positions), dtype=bool)
             found[number] = of_update(evidence, positions, everyone, answers, (before, after), options)
@@ -49,7 +50,7 @@ def by_network(
     for watch, index in zip(watches, indices, strict=True):
         loaded = [load()[0 if sent_too else 1 :] for load in watch.rounds.values()]
         snapshots = [network for step in range(most) for network in loaded[step * len(loaded) // most]]
-        names = options.chosen(snapshots[-1].axes)
+        names = options.chosen(snapshots[-1].parameters)
         described.append(describe(snapshots, names, evidence.signals.corpus(), evidence.positions[index], widths))
     features = {key: torch.cat([own.pop(key) for own in described]) for key in list(described[0])}
     pool, scores = evidence.pool.take(np.concatenate(indices)), np.zeros(len(graded))

@@ -38,6 +38,12 @@ def unmet_requirements(counted: Sequence[Attack], policy: Policy) -> Iterator[Re
             yield Reason(code="required", message=f"The policy requires {name}, which did not run.", attack=name)
 
 
+def too_few_candidates(candidates: int, policy: Policy) -> Iterator[Reason]:
+    if candidates < policy.min_candidates:
+        message = f"Extraction has {candidates:,} candidates, and the policy asks for {policy.min_candidates:,}."
+        yield Reason(code="required", message=message, remedy="Raise `candidates`, or `seconds`.")
+
+
 def doubts(rocs: Mapping[str, Roc], limits: Limits, place: str) -> list[Reason]:
     """Why some attacks' upper bounds on the same records do not rule a leak out. `rocs` is by attack name."""
     found = [(name, *doubt) for name, roc in rocs.items() for doubt in _doubts(roc, limits, f"{name} {place}")]

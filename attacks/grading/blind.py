@@ -5,11 +5,11 @@ After Das et al., Blind Baselines Beat Membership Inference Attacks for Foundati
 
 import numpy as np
 import torch
-from sklearn.ensemble import HistGradientBoostingClassifier
 
 from attacks.arrays import Floats, margin
 from attacks.evidence import SUMMARY_COLUMNS, Evidence
 from attacks.kernel import Scaler, feature_chunks, features_of, regress
+from attacks.trees import cross_fitted_trees
 
 ANCHORS_A_SIDE = 768
 TREE_COLUMNS = 256
@@ -23,7 +23,8 @@ def blind_scores(evidence: Evidence) -> list[Floats]:
     how easy a record is for a classifier of our own, since a set that is easier is what fakes or hides a leak.
     """
     membership, ease = _kernel_scores(evidence)
-    return [membership, _tree_scores(evidence, ease), ease, -ease]
+    columns = np.column_stack([_narrow_features(evidence), evidence.pool.label, ease])
+    return [membership, cross_fitted_trees(columns, evidence.pool, evidence.seed, folds=2, bins=32), ease, -ease]
 
 
 def _kernel_scores(evidence: Evidence) -> tuple[Floats, Floats]:
@@ -36,23 +37,6 @@ def _kernel_scores(evidence: Evidence) -> tuple[Floats, Floats]:
     # Scaled up, the classes' scores act as logits, whose margin is nearly the lead over the runner-up.
     ease = margin(10 * predicted[:, 1:], pool.label) if one_hot.shape[1] > 1 else np.zeros(len(pool))
     return predicted[:, 0], ease
-
-
-def _tree_scores(evidence: Evidence, ease: Floats) -> Floats:
-    pool = evidence.pool
-    columns = np.column_stack([_narrow_features(evidence), pool.label, ease])
-    half, scores = pool.halves(evidence.seed), np.zeros(len(pool))
-    for graded in (half, ~half):
-        known = ~graded & pool.core
-        if graded.any() and len(np.unique(pool.member[known])) == 2:
-            learner = HistGradientBoostingClassifier(
-                max_iter=30, learning_rate=0.2, max_depth=3, max_bins=32, early_stopping=False, random_state=0
-            )
-            seen = ~np.isnan(columns[known]).all(axis=0)
-            learner.fit(columns[known][:, seen], pool.member[known])
-            odds = pool.member[known].sum() / (~pool.member[known]).sum()
-            scores[graded] = learner.decision_function(columns[graded][:, seen]) - np.log(odds)
-    return scores
 
 
 def _narrow_features(evidence: Evidence) -> Floats:

@@ -3,7 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from scipy import stats
+
 from attacks.catalogue import Attack
+from attacks.grading.assurance import too_few_candidates
 from attacks.grading.leaks import REMEDY
 from attacks.grading.roc import ALPHA
 from seepage.schemas.policies import Policy
@@ -18,8 +21,6 @@ class Extracted:
 
 def exact_test(members: int, others: int, records: int) -> float:
     """Fisher's one-sided p-value for the matches in two sets of `records` each."""
-    from scipy import stats  # Slow to import, and the API reads this file.
-
     return float(stats.hypergeom.sf(members - 1, 2 * records, members + others, records))
 
 
@@ -31,12 +32,6 @@ def judge_extraction(extracted: Sequence[Extracted], policy: Policy) -> Iterator
             yield reason.model_copy(update={"attack": entry.attack.name})
     if extracted:
         yield from too_few_candidates(sum(entry.result.candidates for entry in extracted), policy)
-
-
-def too_few_candidates(candidates: int, policy: Policy) -> Iterator[Reason]:
-    if candidates < policy.min_candidates:
-        message = f"Extraction has {candidates:,} candidates, and the policy asks for {policy.min_candidates:,}."
-        yield Reason(code="required", message=message, remedy="Raise `candidates`, or `seconds`.")
 
 
 def _judge(name: str, result: ExtractionResult, alpha: float) -> Reason | None:

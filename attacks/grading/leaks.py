@@ -19,6 +19,9 @@ from seepage.schemas.reports import Reason
 SHIFT_AUC = 0.55
 # The blind baseline learns from few records, so an innocent model can see a shift a little better than it does.
 LEAD_OVER_BLIND = 0.05
+# An AUC is clearly under 0.5 if it is below this, and significantly so at an error rate shared by all attacks.
+INVERTED_AUC = 0.49
+INVERTED_ALPHA = 0.01
 REMEDY = "Regularise more, stop earlier, remove duplicates or train with DP-SGD, then audit again."
 
 
@@ -39,6 +42,11 @@ class Graded:
     @cached_property
     def rocs(self) -> list[Roc]:
         return [part.roc(self.scores, self.attack.inflation) for part in self.slices]
+
+    def is_inverted(self, attacks: int) -> bool:
+        """Whether non-members clearly score higher, allowing for how many `attacks` are looked at."""
+        auc = self.rocs[0].auc(INVERTED_ALPHA / attacks)
+        return auc.value < INVERTED_AUC and auc.high < 0.5
 
 
 def bounds(roc: Roc, metric: str, alpha: float = ALPHA) -> Bounds:

@@ -14,9 +14,6 @@ from seepage.schemas.base import Verdict
 from seepage.schemas.policies import Policy
 from seepage.schemas.reports import Reason
 
-# An AUC is clearly under 0.5 if it is below this, and significantly so at an error rate shared by all attacks.
-INVERTED_AUC = 0.49
-INVERTED_ALPHA = 0.01
 MOST_REASONS = 25
 
 
@@ -64,8 +61,8 @@ def _unproven(counted: Sequence[Graded], policy: Policy) -> Iterator[Reason]:
     bounded: dict[Slice, dict[str, Roc]] = defaultdict(dict)
     for entry in counted:
         name = entry.attack.name
-        auc = entry.rocs[0].auc(INVERTED_ALPHA / len(counted))
-        if auc.value < INVERTED_AUC and auc.high < 0.5:
+        if entry.is_inverted(len(counted)):
+            auc = entry.rocs[0].auc()
             yield Reason(
                 code="inverted-auc",
                 message=f"{name} has an AUC of {auc.value:.3f}: non-members look more like members than members do.",

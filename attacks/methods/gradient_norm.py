@@ -9,7 +9,7 @@ def gradient_norm(evidence: Evidence, options: LayerOptions) -> Scores:
     from attacks.gradients.per_record import log_loss_norms
 
     network = evidence.signals.network(evidence.latest)
-    names = options.chosen(network.axes)
+    names = options.chosen(network.parameters)
     signals = evidence.signals
     norms = signals.remembered(
         ["gradient norms", *names], lambda: log_loss_norms(network, signals.corpus(), evidence.positions, names)

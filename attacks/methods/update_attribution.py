@@ -67,7 +67,8 @@ def _earlier(evidence: Evidence, update: int, most: int) -> Ints:
 def _attribute(
     evidence: Evidence, update: int, own: Ints, earlier: Ints, options: UpdateAttributionOptions
 ) -> tuple[Floats, str]:
-    from attacks.attribution.attributing import of_update, weight_change
+    from attacks.attribution.attributing import of_update
+    from attacks.attribution.changes import moved
 
     positions, networks = np.r_[earlier, own], None
     answers = [evidence.around(update, part) for part in (earlier, own) if len(part)]
@@ -75,7 +76,7 @@ def _attribute(
     if options.source == "weights":
         old, new = map(evidence.signals.network, evidence.pair(update))
         # Versions of different networks can only be compared by their answers.
-        networks = (old, new) if weight_change(old, new, options) else None
+        networks = (old, new) if moved(old, new) else None
     scored = np.arange(len(positions)) >= len(earlier)
     values = of_update(evidence, positions, scored, (before, after), networks, options)
     return values, "weights" if networks else "outputs"

@@ -56,7 +56,7 @@ def _fitter(evidence: Evidence, snapshots: list["Network"], positions: Ints, opt
     from attacks.white_box.features import describe
     from attacks.white_box.fitting import Fitter, size_of
 
-    widths, names = size_of(options, evidence.signals.device).widths, options.chosen(snapshots[-1].axes)
+    widths, names = size_of(options, evidence.signals.device).widths, options.chosen(snapshots[-1].parameters)
     features = describe(snapshots, names, evidence.signals.corpus(), positions, widths)
     return Fitter(features, evidence.whole.take(positions), options, evidence.seed)
 

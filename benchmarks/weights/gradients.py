@@ -16,7 +16,7 @@ from benchmarks.weights.networks import RECORDS, cases, median_seconds
 from models_registry.loading import load_target
 from models_registry.target import Loading
 from seepage.schemas.models import ModelSpec
-from workers.launcher import FIXED
+from workers.forking import FIXED
 
 
 def main(peers: str) -> None:

@@ -141,7 +141,7 @@ def test_res_mia_score_curves_and_breakdown_by_client(leaky):
 def test_scores_do_not_depend_on_the_order_of_rows(leaky):
     backwards = [record_set(records.role, x[::-1].copy(), records.labels[::-1]) for records, x in SETS]
     one, other = (audit(leaky, sets)[0].results for sets in (SETS, backwards))
-    offered = {"true-labels", "features", "images"}
+    offered = {"true-labels", "features", "images", "other-attacks"}
     assert set(one) == {
         name for name, attack in catalogue().items() if attack.needs <= offered and not attack.on_request
     }

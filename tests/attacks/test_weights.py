@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 
+from attacks.gradients.options import LayerOptions
 from attacks.white_box.model import GradientBranch
 from seepage.errors import InputError
 from seepage.schemas.jobs import AttackChoice
@@ -122,3 +123,22 @@ def test_a_fine_tuning_gets_the_three_pairwise_questions():
     answers = run([before, after], "white-box", sets, epochs=10)[1].details["fine_tuning"]
     assert list(answers) == ["earlier or added", "earlier or non_member", "added or non_member"]
     assert min(answer["auc"]["low"] for answer in answers.values()) > 0.55
+
+
+def test_a_fine_tuning_under_adam_is_found_in_its_vocabulary():
+    torch.manual_seed(0)
+    texts, labels = torch.randint(8000, (600, 12)).numpy(), torch.randint(2, (600,)).numpy()
+    base = nn.Sequential(nn.Embedding(8000, 16), nn.Flatten(), nn.Linear(12 * 16, 2))
+    tuned = train(copy.deepcopy(base), texts[:300], labels[:300], 3, 0.01)
+    sets = [record_set("member", texts[:300], labels[:300]), record_set("non_member", texts[300:], labels[300:])]
+    found, head = (
+        run(tuned, "gradient-attribution", sets, {"aids": {"base": base}}, **options)[1].tpr_at_1pct_fpr.value
+        for options in ({}, {"last": 1})
+    )
+    assert found > max(0.9, 2 * head)
+
+
+def test_only_the_last_layers_of_a_large_network_are_looked_at_by_default():
+    weights = {f"{layer}.weight": torch.empty(5000, 1000, device="meta") for layer in range(5)}
+    assert LayerOptions().chosen(weights) == list(weights)[2:]
+    assert LayerOptions(layers="*").chosen(weights) == list(weights)

@@ -232,6 +232,21 @@ def test_a_hugging_face_text_classifier_cuts_texts_as_training_did(client, tmp_p
     assert own_class_probability(client, tmp_path / "hf") == of_own_class(expected, reviews()["label"])
 
 
+def test_a_published_backbone_can_be_a_base_but_is_not_audited(client, tmp_path):
+    register_halves(client, reviews(), tmp_path)
+    text_classifier(tmp_path / "hf")
+    tuned = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "hf")
+    published = transformers.DistilBertForMaskedLM(tuned.config)
+    published.save_pretrained(tmp_path / "base")
+    model, base = (client.register_model(tmp_path / name).ref for name in ("hf", "base"))
+    alone, _ = audit(client, model, "a", "b", ["loss"])
+    assert "change from a base model" in [omission.name for omission in alone.not_tested]
+    report, _ = audit(client, model, "a", "b", ["gradient-attribution"], base=base)
+    assert report.results["gradient-attribution"].details["from_base"]
+    with pytest.raises(ServiceError, match="cannot be audited as a classifier"):
+        audit(client, base, "a", "b")
+
+
 def test_a_pinned_hub_model_is_fetched_only_where_allowed_and_without_its_code(client, tmp_path):
     expected, commit, asked = text_classifier(tmp_path / "hf"), "c0" * 20, []
     (tmp_path / "hf/evil.py").write_text("raise SystemExit")

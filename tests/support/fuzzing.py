@@ -19,6 +19,7 @@ from seepage.schemas.models import ModelSpec
 from store.settings import Settings
 from tests.support.diffusion import Memoriser, export_denoiser, pictures
 from tests.support.samples import digits, mlp
+from workers.forking import Zygote
 from workers.launcher import Launcher
 from workers.runner.protocol import InspectDataset, InspectModel, ModelSource
 
@@ -88,7 +89,9 @@ def fuzz(folder, cases, seed=0, native=False):
     """How the cases ended, and the ones that crashed or hung. Half of the project's own are of .pt2 files."""
     (folder / "originals").mkdir()
     files, outcomes, faults = originals(folder / "originals"), Counter(), []
-    launcher = Launcher(Settings(data_dir=folder, registration_seconds=SECONDS, runner_memory_mb=3000))
+    launcher = Launcher(
+        Settings(data_dir=folder, registration_seconds=SECONDS, runner_memory_mb=3000), zygote := Zygote()
+    )
     try:
         for case in range(cases):
             draw, path = random.Random(f"{seed} {case}"), folder / str(case) / "upload"
@@ -106,5 +109,5 @@ def fuzz(folder, cases, seed=0, native=False):
                     faults.append((case, name, str(error)[:200]))
                     print(*faults[-1], flush=True)
     finally:
-        launcher.close()
+        zygote.close()
     return outcomes, faults

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from attacks.arrays import log_softmax
-from attacks.audit import Brief, run_audit
+from attacks.audit import run_audit
+from attacks.brief import Brief
 from attacks.corpus import Corpus
 from attacks.evidence import SUMMARY_COLUMNS
 from attacks.network import Network
@@ -105,6 +106,8 @@ def audit(versions, sets, attacks=(), policy=None, limit=50_000, seed=0, aids=No
     names = [f"v{number}" for number in range(len(versions))]
     classes = [str(label) for label in range(pool.label.max() + 1)]
     outcome = run_audit(
-        selection, ArraySignals(versions, x, pool.label, **aids), Brief(chosen, classes, names, policy, seed, **brief)
+        selection,
+        ArraySignals(versions, x, pool.label, **aids),
+        Brief(chosen, classes, names, policy or Policy(), seed, **brief),
     )
     return outcome.findings, outcome.scores, pool

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from attacks.audit import Brief, run_audit
+from attacks.audit import run_audit
+from attacks.brief import Brief
 from attacks.catalogue import planned
 from models_registry.formats.snapshot import save_snapshot
 from models_registry.loading import library_versions

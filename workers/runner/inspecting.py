@@ -10,11 +10,10 @@ from models_registry.endpoints.journal import Journal
 from models_registry.endpoints.target import EndpointTarget
 from models_registry.examples import RECORDS, joined, typical_rows
 from models_registry.feed import plan_feed
-from models_registry.image_models import ImageModel
 from models_registry.loading import load_target
 from models_registry.preparing import prepare
 from models_registry.probe import Proof, probe
-from models_registry.target import Loading, StoredAnswers, Target
+from models_registry.target import Loading, NonClassifier, StoredAnswers, Target
 from seepage.errors import Fault, InputError, blaming, explaining
 from seepage.schemas.datasets import DatasetInfo
 from seepage.schemas.models import ModelInfo
@@ -45,7 +44,7 @@ def inspect_dataset(task: InspectDataset) -> DatasetInfo:
 def inspect_model(task: InspectModel) -> ModelInfo:
     spec, sample = task.source.spec, task.sample
     target = open_model(task.source, "cpu", sample.dataset.info if sample else None)
-    if isinstance(target, ImageModel):
+    if isinstance(target, NonClassifier):
         if task.predictions is not None:
             raise InputError(Fault("predictions", "They are for classifiers. Leave them out."))
         return target.describe()

@@ -12,8 +12,6 @@ from seepage.schemas.policies import Policy
 from seepage.schemas.reports import Report
 
 MOST_MESSAGE_BYTES = 2**28
-# The size to which a request for a runner is padded.
-REQUEST_BYTES = 1024
 # Files in the runner's folder.
 RECORDS_FILE, SNAPSHOT_FILE, JOURNAL_FILE = "records.csv", "snapshot.npz", "journal.jsonl"
 EXTRACTED_FILE = "extracted.zip"

@@ -8,7 +8,6 @@ The keeper kills the runner when its time is up or the leash closes, which the k
 Nothing here may start a thread pool or CUDA, since neither survives a fork.
 """
 
-import gc
 import importlib
 import json
 import os
@@ -19,16 +18,21 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-from attacks.catalogue import catalogue
-from models_registry.loading import known_formats
-from workers.runner.main import serve
-from workers.runner.protocol import REQUEST_BYTES
+from seepage.importing import importing
+from workers.forking import REQUEST_BYTES
+
+with importing():
+    import attacks
+    from attacks.discovery import import_all
+    from models_registry.loading import known_formats
+    from workers.runner.main import serve
 
 
 def main() -> None:
     control = socket.socket(fileno=int(sys.argv[1]))
-    formats = known_formats()
-    catalogue()
+    with importing():
+        formats = known_formats()
+        import_all(attacks)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         message, descriptors, _, _ = socket.recv_fds(control, REQUEST_BYTES, 2, socket.MSG_WAITALL)
@@ -36,10 +40,8 @@ def main() -> None:
             os._exit(0)
         request = json.loads(message)
         for module in (module for name in request["formats"] if name in formats for module in formats[name].runtime):
-            with suppress(ImportError):  # The runner says how to install it.
+            with importing(), suppress(ImportError):  # The runner says how to install it.
                 importlib.import_module(module)
-        # Collecting garbage in a child would copy every page that it touched.
-        gc.freeze()
         if os.fork() == 0:
             control.close()
             _keep(*descriptors[:2], seconds=request["seconds"])

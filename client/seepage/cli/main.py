@@ -12,6 +12,7 @@ from seepage import __version__
 from seepage.cli import resources
 from seepage.cli.common import ERROR, Exports, Server, option
 from seepage.errors import InputError, SeepageError, printable
+from seepage.importing import importing
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for group in resources.GROUPS:
@@ -132,7 +133,8 @@ def audit(
 
     A JSON option takes the text itself or the path of a file.
     """
-    from seepage.cli.audit import run_audit
+    with importing():
+        from seepage.cli.audit import run_audit
 
     raise typer.Exit(run_audit(context.params))
 

@@ -140,6 +140,10 @@ class ModelInfo(Reply):
     noise: float = 0
     """The largest change in a probability between two identical queries. 0 means repeatable."""
     accepts_missing: bool = False
+    differentiable: bool = False
+    """Whether the service holds its weights as a network, as a classifier or a `base` may need."""
+    refittable: bool = False
+    """Whether its file shows how to train another like it."""
     verified: bool = False
     """Whether the owner's predictions were reproduced."""
     seconds_per_record: float = 0

@@ -11,15 +11,16 @@ import numpy as np
 from PIL import Image
 
 from attacks.arrays import Floats
-from attacks.audit import Brief, Outcome, conclude, run_audit, why_broken
+from attacks.audit import Outcome, run_audit
+from attacks.brief import Brief
 from attacks.catalogue import Attack, planned
+from attacks.concluding import conclude
 from attacks.diffusion.errors import denoising_error
 from attacks.diffusion.haul import Haul
 from attacks.diffusion.matching import Pixels
 from attacks.diffusion.options import PIXEL_SIGMA, ExtractionOptions
 from attacks.grading.extraction import Extracted
-from seepage.errors import SeepageError
-from seepage.schemas.jobs import Omission, Tally
+from seepage.schemas.jobs import Tally
 from seepage.schemas.reports import Controls, ExtractionResult, Reason
 from workers.diffusion_planning import lacking_prompts
 from workers.runner.diffusion.drawing import Sampler
@@ -53,23 +54,19 @@ def audit_diffusion(opener: Opener, brief: Brief, watchers: Watchers) -> Outcome
     diffusion = Diffusion(opener)
     galleries, hauls, extracted = Galleries(diffusion), {}, []
     datasets = [data.dataset for data in opener.sets]
-    objections = [*brief.objections, *lacking_prompts(opener.task.request, diffusion.model.version, datasets)]
-    not_tested = list(brief.not_tested)
+    brief = brief.doubting(lacking_prompts(opener.task.request, diffusion.model.version, datasets))
     for attack, options in _extractions(opener):
         watchers.on_stage(attack.name)
         try:
             hauls[attack.name], result = _extract(diffusion, galleries, attack, options, watchers)
             extracted.append(Extracted(attack, result))
-        except (SeepageError, OSError):
-            raise
-        except Exception as error:  # One broken attack must not hide what the others find.
-            not_tested.append(Omission(name=attack.name, reason=why_broken(attack, error)))
-            objections.append(Reason(code="attack-broke", message=not_tested[-1].reason, attack=attack.name))
+        except Exception as error:
+            brief = brief.without(attack, error)
     if extracted and opener.task.embedding is None:
         reason = "Copies were matched pixel by pixel, also mirrored. Name an `embedding` to match cropped ones."
-        not_tested.append(Omission(name="cropped copies", reason=reason))
-    objections += _doubts(diffusion, galleries, scored=len(extracted) < len(brief.attacks))
-    brief = replace(brief, objections=objections, not_tested=not_tested, extracted=extracted, classifies=False)
+        brief = brief.omitting("cropped copies", reason)
+    brief = brief.doubting(_doubts(diffusion, galleries, scored=len(extracted) < len(brief.attacks)))
+    brief = replace(brief, extracted=extracted, classifies=False)
     if len(opener.sets) < 2:
         return Outcome(conclude(brief, [], {}, Controls(blind=[], fit=[], left_out=[])), {})
     outcome = run_audit(opener.selection, AuditSignals(opener), brief, watchers.on_stage)
@@ -146,6 +143,6 @@ def _nearness(galleries: Galleries, opener: Opener, haul: Haul) -> Floats:
     pool, scores = opener.selection.pool, np.full(len(opener.selection.pool), np.nan)
     for index, side in enumerate(side for side in haul.best if side != "compared"):
         by_row = np.full(len(opener.prints[index]), np.inf)
-        by_row[np.sort(galleries.rows[side])] = haul.best[side]
+        by_row[galleries.rising[side]] = haul.best[side]
         scores[pool.source == index] = -by_row[pool.row[pool.source == index]]
     return np.where(np.isfinite(scores), scores, np.nan)

@@ -38,6 +38,11 @@ class Galleries:
         return {"members": members, "compared": members[:size], "control": others[:size]}
 
     @cached_property
+    def rising(self) -> dict[Side, Ints]:
+        """The same rows, in the order of the galleries."""
+        return {side: np.sort(rows) for side, rows in self.rows.items()}
+
+    @cached_property
     def prompts(self) -> list[str]:
         """Taken in turn. Captions come from the members and from the control alike."""
         diffusion, given = self._diffusion, self._opener.task.request.prompts
@@ -58,15 +63,15 @@ class Galleries:
             assert isinstance(encoder, Encoder)
             spaces.append(encoder.embed)
         galleries: dict[Side, list[Gallery]] = {}
-        for side, rows in self.rows.items():
+        for side, rows in self.rising.items():
             if side != "compared":
                 points = [self._points(side, space) for space in spaces]
             if side == "compared" and len(rows) == len(self.rows["members"]):
                 galleries[side] = galleries["members"]
             else:
-                held = np.sort(self.rows["members" if side == "compared" else side])
-                galleries[side] = [Gallery(part, np.searchsorted(held, np.sort(rows)), task.device) for part in points]
-        return Search(spaces, galleries, np.sort(self.rows.get("members", [])), task.device)
+                held = self.rising["members" if side == "compared" else side]
+                galleries[side] = [Gallery(part, np.searchsorted(held, rows), task.device) for part in points]
+        return Search(spaces, galleries, self.rising.get("members", np.arange(0)), task.device)
 
     def sources(self, rows: Ints) -> dict[int, Pixels]:
         rising = np.unique(rows)
@@ -75,7 +80,7 @@ class Galleries:
 
     def _points(self, side: Side, space: Space) -> Points:
         def placed() -> Iterator[Points]:
-            for images in self._diffusion.pictures(side == "control", np.sort(self.rows[side])):
+            for images in self._diffusion.pictures(side == "control", self.rising[side]):
                 self.extremes += map(float, images.aminmax())
                 yield space(to_pixels(images))
 
