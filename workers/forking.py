@@ -26,6 +26,8 @@ INHERITED = (
 FIXED = {
     "HF_HUB_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    # On a GPU, transformers would otherwise fetch code from the Hub in place of its own layers.
+    "USE_HUB_KERNELS": "NO",
     "ORT_DISABLE_TELEMETRY": "1",
     # torch would search every installed package for plug-ins.
     "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",
