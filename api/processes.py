@@ -47,7 +47,7 @@ def serve(zygote: Zygote, stop: threading.Event) -> None:
             )
         if first is not None and settings.admin_key is None:
             print(f"Admin key (shown only this once): {first.secret}", flush=True)
-        _serve_http(store, zygote, listener, stop, lambda: print(f"Seepage is serving at {url}", flush=True))
+        _serve_http(store, zygote, listener, stop, lambda: print(f"Seepage is serving at {url}", flush=True)).join(5)
 
 
 def embedded(zygote: Zygote, stop: threading.Event) -> None:
@@ -137,7 +137,8 @@ def _serve_http(
     listener: socket.socket,
     stop: threading.Event,
     announce: Callable[[], None],
-) -> None:
+) -> threading.Thread:
+    """Returns the server's thread, which ends once it has answered the requests in flight."""
     launcher, broker = Launcher(store.settings, zygote), celery_app(store.settings)
     app = create_app(service := Service(store, launcher, broker))
     server = uvicorn.Server(
@@ -151,7 +152,7 @@ def _serve_http(
         announce()
         _wait(stop, lambda: serving.is_alive() and (own is None or own.alive))
         server.should_exit = True
-    serving.join(5)
+    return serving
 
 
 def _wait(stop: threading.Event, healthy: Callable[[], bool]) -> None:

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Generic, Literal, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, GetJsonSchemaHandler, StringConstraints
 
 from seepage.errors import Fault
+from seepage.schemas.docstrings import field_docstrings
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
 Name = Annotated[str, StringConstraints(pattern=rf"^{_NAME}$")]
@@ -25,7 +26,16 @@ def within_access(needed: Access, granted: Access | None) -> bool:
 class Reply(BaseModel):
     """Sent by the service. Unknown fields are ignored, so an old client reads a new service."""
 
-    model_config = ConfigDict(use_attribute_docstrings=True, allow_inf_nan=False)
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        """Fields are described only here: pydantic's `use_attribute_docstrings` adds a third of a second to a start."""
+        schema = handler(core_schema)
+        described = field_docstrings(cls)
+        for name, field in handler.resolve_ref_schema(schema)["properties"].items():
+            field.update({"description": described[name]} if described.get(name) else {})
+        return schema
 
 
 class Request(Reply):
