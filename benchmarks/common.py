@@ -59,12 +59,22 @@ def run_command(*arguments: object, folder: Path) -> str:
 
 
 @contextmanager
+def costing(command: str = "") -> Iterator[dict[str, float]]:
+    """Filled in when the block ends: its seconds, and its `peak_memory`."""
+    cost: dict[str, float] = {}
+    with peak_memory(command) as peak:
+        started = time.perf_counter()
+        yield cost
+        cost |= {"seconds": time.perf_counter() - started, "MB": peak[0]}
+
+
+@contextmanager
 def peak_memory(command: str = "") -> Iterator[list[float]]:
     """The largest resident size, in MB, of any one process below this one that has `command` in its command line."""
     peak, done = [0.0], threading.Event()
 
     def watch() -> None:
-        while not done.wait(0.05):
+        while not done.wait(0.1):
             with suppress(psutil.Error):
                 ours = [it for it in psutil.Process().children(recursive=True) if command in " ".join(it.cmdline())]
                 peak[0] = max([peak[0], *(child.memory_info().rss / 1e6 for child in ours)])

@@ -17,7 +17,7 @@ UPDATES = [{"previous": "old.pt2", "added": "early.npz"}, {"previous": "middle.p
 DIFFUSION = {"model": "drawer.pt2", "members": "drawn.npz", "non_members": "unseen.npz"}
 # Each family's attacks, and its job with files in place of registered names.
 FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
-    "outputs": ("loss confidence entropy gap res-mia quantile", CLASSIFIER),
+    "outputs": ("loss confidence entropy gap res-mia quantile combined", CLASSIFIER),
     "references": ("lira rmia", CLASSIFIER | {"recipe": RECIPE}),
     "updates": (
         "update-diff update-ratio update-back-front update-delta update-attribution",

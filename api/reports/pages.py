@@ -48,7 +48,7 @@ def extracted_images(report: Report, archive: IO[bytes]) -> dict[str, str]:
 
 
 def _prose(text: str) -> Markup:
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 _templates = Environment(

@@ -21,7 +21,7 @@ SHIFT_AUC = 0.55
 LEAD_OVER_BLIND = 0.05
 # An AUC is clearly under 0.5 if it is below this, and significantly so at an error rate shared by all attacks.
 INVERTED_AUC = 0.49
-INVERTED_ALPHA = 0.01
+CHANCE_ALPHA = 0.01
 REMEDY = "Regularise more, stop earlier, remove duplicates or train with DP-SGD, then audit again."
 
 
@@ -45,8 +45,11 @@ class Graded:
 
     def is_inverted(self, attacks: int) -> bool:
         """Whether non-members clearly score higher, allowing for how many `attacks` are looked at."""
-        auc = self.rocs[0].auc(INVERTED_ALPHA / attacks)
+        auc = self.rocs[0].auc(CHANCE_ALPHA / attacks)
         return auc.value < INVERTED_AUC and auc.high < 0.5
+
+    def beats_chance(self, attacks: int) -> bool:
+        return self.rocs[0].auc(CHANCE_ALPHA / attacks).low > 0.5
 
 
 def bounds(roc: Roc, metric: str, alpha: float = ALPHA) -> Bounds:

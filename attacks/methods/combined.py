@@ -35,6 +35,9 @@ def combined(evidence: Evidence, options: CombinedOptions) -> Scores:
         raise UnavailableError("Fewer than two other attacks scored these records.")
     if any(entry.shifted or entry.is_inverted(len(others)) for entry in others):
         raise UnavailableError("The two sets differ by more than membership, and it would learn that difference.")
+    if not any(entry.beats_chance(len(others)) for entry in others):
+        # Trees would only fit noise, which could stand in the way of a sound model's pass.
+        return Scores(np.zeros(len(evidence.pool)), {"attacks": []})
     columns = np.column_stack([entry.scores for entry in others])
     values = cross_fitted_trees(columns, evidence.pool, evidence.seed, folds=FOLDS, bins=255)
     return Scores(values, {"attacks": [entry.attack.name for entry in others]})

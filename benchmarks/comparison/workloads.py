@@ -17,7 +17,7 @@ import seepage
 from benchmarks import cifar, fashion
 from benchmarks.peers.models import NETWORKS, TOKENS
 from benchmarks.training import drawn, fit
-from benchmarks.workloads import adult, fine_tuned
+from benchmarks.workloads import DISTILBERT, adult, fine_tuned
 
 
 def _save(folder: Path, x: np.ndarray, y: np.ndarray, inside: np.ndarray, outside: np.ndarray) -> None:
@@ -61,6 +61,7 @@ def distilbert(data: Path, folder: Path, seed: int) -> None:
     inside, outside = (reviews.iloc[rows] for rows in drawn(seed, len(reviews), 200, 200))
     transformers.logging.set_verbosity_error()
     fine_tuned(inside, TOKENS, folder / "model")
+    transformers.AutoModel.from_pretrained(DISTILBERT).save_pretrained(folder / "base")
     for name, part in (("members", inside), ("others", outside)):
         part.to_csv(folder / name, index=False)
 

@@ -1,4 +1,4 @@
-"""SACRO-ML's LiRA, and on a table its QMIA: `WORKLOAD FOLDER REFERENCES`. It prints their scores and seconds."""
+"""SACRO-ML's LiRA, and on a table its QMIA: `WORKLOAD FOLDER SHADOW_MODELS...`. It prints scores and seconds."""
 
 import json
 import sys
@@ -25,7 +25,7 @@ def train(model: nn.Module, dataloader: torch.utils.data.DataLoader, **recipe: o
     fit_batches(model, dataloader, recipe)
 
 
-def main(workload: str, folder: Path, references: int) -> None:
+def main(workload: str, folder: Path, *counts: int) -> None:
     (model, data), training = load(workload, folder), {}
     if workload in NETWORKS:
         weights, model, recipe = model.state_dict(), Network(workload).eval(), NETWORKS[workload][1]
@@ -36,19 +36,22 @@ def main(workload: str, folder: Path, references: int) -> None:
         torch.optim.SGD(model.parameters(), 1)  # Its first use imports a compiler, which is no part of the attack.
     target, count, found = Target(model=model, **training, **data), len(data["y_train"]) + len(data["y_test"]), {}
     with tempfile.TemporaryDirectory() as output:
-        seconds = None
-        # The second setting reuses the first's shadow models, so it is given the first's time.
-        for pooled in (False, True):
-            attack = LIRAAttack(
-                output, False, references, mode="online-carlini", fix_variance=pooled, report_individual=True
-            )
-            started = time.perf_counter()
-            attack.attack(target)
-            seconds = seconds or time.perf_counter() - started
-            found[f"LiRA, fix_variance={pooled}"] = {
-                "scores": attack.result["member_prob"][-count:],
-                "seconds": seconds,
-            }
+        training_time = 0.0
+        for references in counts:
+            # An attack reuses the shadow models in its folder, so the second of each pair only scores.
+            took = {}
+            for pooled in (False, True):
+                attack = LIRAAttack(
+                    output, False, references, mode="online-carlini", fix_variance=pooled, report_individual=True
+                )
+                started = time.perf_counter()
+                attack.attack(target)
+                took[pooled] = time.perf_counter() - started
+                found[f"LiRA, {references} shadow models, fix_variance={pooled}"] = {
+                    "scores": attack.result["member_prob"][-count:],
+                    "seconds": training_time + took[False],
+                }
+            training_time += took[False] - took[True]
         if workload not in NETWORKS:
             attack, started = QMIAAttack(output, False, report_individual=True), time.perf_counter()
             attack.attack(target)
@@ -59,4 +62,4 @@ def main(workload: str, folder: Path, references: int) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]))
+    main(sys.argv[1], Path(sys.argv[2]), *map(int, sys.argv[3:]))

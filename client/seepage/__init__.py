@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from seepage.schemas.jobs import JobRequest
     from seepage.service import embedded
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["Client", "JobRequest", "Recorder", "SeepageError", "embedded", "export_model", "reserve_holdout"]
 # Imported on first use, so that `seepage --help` does not wait for them.
 _HOMES = {

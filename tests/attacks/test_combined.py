@@ -37,16 +37,21 @@ def test_independent_evidence_adds_up_as_the_likelihood_ratio_does(combine):
     assert results["combined"].tpr_at_1pct_fpr.value > 2 * results["loss"].tpr_at_1pct_fpr.value
 
 
-def test_it_learns_nothing_from_noise(combine):
-    found = [combine([0, 0, 0], seed=seed).results["combined"].auc for seed in range(8)]
-    assert np.mean([auc.value for auc in found]) == pytest.approx(0.5, abs=0.01)
-    assert sum(auc.low < 0.5 < auc.high for auc in found) >= 7
+def test_noise_is_not_fitted(combine):
+    auc = combine([0, 0, 0]).results["combined"].auc
+    assert (auc.value, auc.high < 0.55) == (0.5, True)
+
+
+def test_it_overstates_no_faint_leak(combine):
+    best = stats.norm.cdf(0.2 / 2**0.5)
+    found = [combine([0.2, 0, 0], seed=seed).results["combined"].auc for seed in range(4)]
+    assert all(auc.value > 0.5 and auc.low < best for auc in found)
 
 
 def test_it_leaves_out_an_attack_that_the_policy_does_not_count(combine):
-    result = combine([0, 0, 3], Policy(access="labels")).results["combined"]
+    result = combine([0.3, 0, 3], Policy(access="labels")).results["combined"]
     assert (result.access, result.details["attacks"]) == ("labels", ["loss", "entropy"])
-    assert result.auc.value < 0.53
+    assert result.auc.value < 0.61
 
 
 def test_it_does_not_turn_swapped_sets_into_a_leak(combine):

@@ -38,7 +38,9 @@ def test_the_default_audit_end_to_end(either, files):
     assert report.verdict == "fail"
     assert list(records.columns[:3]) == ["set", "row", "label"]
     on_outputs = {"loss", "confidence", "entropy", "gap", "quantile", "res-mia"}
-    assert set(report.results) == {*on_outputs, "gradient-norm", "gradient-attribution"} < set(records.columns)
+    assert (
+        set(report.results) == {*on_outputs, "gradient-norm", "combined", "gradient-attribution"} < set(records.columns)
+    )
     assert records["loss"].to_numpy() == pytest.approx(files.loss, abs=1e-4)
     assert report.provenance.sources[0].sha256 == either.http.get("/models/classifier/versions/1").json()["sha256"]
     assert actions(either, subject=f"jobs/{job}") == ["job.submitted", "job.started", "job.succeeded"]
@@ -311,7 +313,7 @@ def test_without_labels_the_attacks_that_need_none_run(client, files, tmp_path):
         np.savez(tmp_path / "d.npz", x=files.x[rows])
         client.register_dataset(tmp_path / "d.npz", name)
     report, records = audit(client, "classifier", "a", "b", attacks=())
-    assert set(report.results) == {"confidence", "entropy", "res-mia"}
+    assert set(report.results) == {"confidence", "entropy", "res-mia", "combined"}
     assert "true label" in next(item.reason for item in report.not_tested if item.name == "loss")
     assert records["label"].isna().all()
 

@@ -88,7 +88,7 @@ def test_upload_submit_and_read_the_result(page, files):
     press(page, "button", "Start audit")
     expect(page.get_by_role("heading", name="Fail: digits:1")).to_be_visible()
     expect(page.get_by_text(re.compile(r"identifies \d+ in 100 training records while wrongly"))).to_be_visible()
-    for title in ("ROC curves", "Scores of gradient-attribution", "Decay of confidence"):
+    for title in ("ROC curves", "Scores of", "Decay of confidence"):
         expect(page.get_by_role("img", name=title)).to_be_visible()
     look(page, "result")
     with page.expect_download() as download:

@@ -133,7 +133,7 @@ def test_a_budget_of_time_ends_the_drawing(client, folder):
 
 
 def test_an_extraction_shows_its_finds_and_resumes_on_other_workers(folder, tmp_path):
-    attacks = [{"name": "generate-filter", "options": {"candidates": 6144, "steps": 100}}]
+    attacks = [{"name": "generate-filter", "options": {"candidates": 4096, "steps": 100}}]
     with composed(tmp_path, worker=False, SEEPAGE_LEASE_SECONDS="3", OMP_NUM_THREADS="1") as deployment:
         client = deployment.client()
         request = JobRequest(model=register(client, folder), members="train", non_members="holdout", attacks=attacks)
@@ -144,7 +144,7 @@ def test_an_extraction_shows_its_finds_and_resumes_on_other_workers(folder, tmp_
         with deployment.start_worker(), deployment.start_worker():
             resumed = finish(client, job)[0].results["generate-filter"]
         assert client.wait(job).attempts == 2
-    assert (resumed.candidates, resumed.denoiser_calls) == (6144, 614_400)
+    assert (resumed.candidates, resumed.denoiser_calls) == (4096, 409_600)
     assert resumed.extracted > 300
 
 

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import chdir
 
 from attacks.catalogue import catalogue
 from seepage.schemas.hooks import HookRequest, Trigger
@@ -39,6 +40,17 @@ def test_the_curl_walk_through(either, files, tmp_path):
     assert (work / "records.csv").read_text().startswith("set,row,label,")
     assert "Fail: classifier:1" in (work / "report.html").read_text()
     assert '"action":"dataset.deleted"' in output
+
+
+def test_the_readmes_own_model(client, files, tmp_path):
+    (export,), (_, command) = blocks("../README.md", "python"), blocks("../README.md", "sh")
+    names = {"model": files.model, "x_train": files.x[:700], "y_train": files.y[:700]}
+    with chdir(tmp_path):
+        exec(export, names | {"x_holdout": files.x[700:], "y_holdout": files.y[700:]})
+    (tmp_path / ".venv").symlink_to(sys.prefix)
+    environment = os.environ | {"SEEPAGE_SERVER": client.url, "SEEPAGE_API_KEY": client.key}
+    assert subprocess.run(command, shell=True, cwd=tmp_path, env=environment).returncode == 1
+    assert json.loads((tmp_path / "report/report.json").read_text())["verdict"] == "fail"
 
 
 def test_the_sdk_example(client, files, tmp_path):

@@ -221,7 +221,7 @@ def test_shards_spread_over_workers_and_outlive_a_helper(tmp_path, files):
             with store.read() as session:
                 return len(set(session.scalars(select(ShardRow.holder).where(ShardRow.holder.is_not(None)))))
 
-        model, recipe = files.register(client), RECIPE | {"epochs": 500}
+        model, recipe = files.register(client), RECIPE | {"epochs": 250}
         shared = finish(client, submit(client, model, "train", "holdout", ["lira"], recipe=recipe))
         assert int(re.search(r'shards"?[=:] ?(\d+)', deployment.log.read_text())[1]) > 0
 

@@ -79,7 +79,7 @@ def test_what_a_release_stored_opens_and_its_waiting_job_runs(tmp_path, request,
             assert "<polyline" in client.http.get(f"{client.url}/ui/jobs/{job['id']}").text
         assert verify(Event(**event) for event in client.items("/events"))[0] > 10
         plan = client.plan(JobRequest(**done["request"] | {"attacks": []}))
-        assert "gradient-attribution" in [attack.name for attack in plan.attacks]
+        assert ("gradient-attribution" if release == "0.3.0" else "rmia") in [attack.name for attack in plan.attacks]
         if release == "0.3.0":
             assert "<img" in client.request("GET", f"/jobs/{others[-1]['id']}/report?images=true").text
             assert (

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from seepage import export_model
-from tests.support.auditing import audit, audit_with
+from tests.support.auditing import audit_with
 
 
 def test_records_too_large_to_hold_are_streamed_to_the_same_gradients(client, tmp_path):
@@ -25,12 +25,13 @@ def test_records_too_large_to_hold_are_streamed_to_the_same_gradients(client, tm
 
 def test_attacks_on_weights_are_summed_up_apart_and_count_only_under_a_policy_that_grants_them(client, files):
     model = files.register(client)
-    attacks = ("loss", "gradient-attribution", "white-box")
+    attacks = {"loss": {}, "gradient-attribution": {}, "white-box": {"epochs": 8}}
     granted, denied = (
-        audit(client, model, "train", "holdout", attacks, policy={"access": access})[0]
-        for access in ("weights", "scores")
+        audit_with(client, model.ref, attacks, policy={"access": access})[0] for access in ("weights", "scores")
     )
     assert (granted.summaries["outputs"].strongest_attack, granted.summaries["weights"].verdict) == ("loss", "fail")
     assert {"gradient-attribution", "white-box"} <= {reason.attack for reason in granted.reasons}
     assert {reason.attack for reason in denied.reasons} == {"loss"}
-    assert "with 100% of `members`" in client.request("GET", f"/jobs/{granted.job}/report").text
+    page = client.request("GET", f"/jobs/{granted.job}/report").text
+    assert "with 100% of <code>members</code>" in page
+    assert "Give a <code>recipe</code>" in page
