@@ -1,22 +1,16 @@
 """The API's background work: hooks' turns and callbacks. Leases in the database share it among API processes."""
 
-import json
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
-import httpx
 from sqlalchemy import update
-from standardwebhooks import Webhook
 
 from api.deps import Service
-from api.downloads import guarded_client
+from api.hooks.sending import deliver
 from api.hooks.turn import Turn
-from seepage.errors import InputError
 from store import callbacks, hooks
-from store.callbacks import Delivery, Receiver
-from store.credentials import decrypt
 from store.tables import HookRow, now
 from workers.surviving import surviving
 
@@ -65,7 +59,7 @@ class Agent:
         self._turns |= {hook: self._pool.submit(self._turn, hook) for hook in due}
         with self._store.write() as session:
             owed = callbacks.take_due(session, DELIVERIES_AT_ONCE - len(self._deliveries))
-        self._deliveries += [self._pool.submit(self._deliver, delivery) for delivery in owed]
+        self._deliveries += [self._pool.submit(deliver, self._store, delivery) for delivery in owed]
 
     @surviving("background work failed")
     def _turn(self, hook: int) -> None:
@@ -73,25 +67,3 @@ class Agent:
             row = session.get(HookRow, hook)
         if row is not None:
             Turn(self._service, row).take()
-
-    @surviving("background work failed")
-    def _deliver(self, delivery: Delivery) -> None:
-        status, settings = 0, self._store.settings
-        try:
-            receiver = Receiver.model_validate_json(decrypt(settings, delivery.sealed))
-            body, sent = json.dumps(delivery.body), now()
-            headers = {
-                "content-type": "application/json",
-                "webhook-id": delivery.id,
-                "webhook-timestamp": str(int(sent.timestamp())),
-                "webhook-signature": Webhook(receiver.secret).sign(delivery.id, sent, body),
-            }
-            with guarded_client(receiver.url, settings, headers) as client:  # noqa: SIM117
-                with client.stream("POST", receiver.url, content=body) as reply:
-                    status, error = reply.status_code, None if reply.is_success else f"It answers {reply.status_code}."
-        except InputError as refusal:
-            error = str(refusal)
-        except httpx.HTTPError as failure:
-            error = f"It cannot be reached ({type(failure).__name__})."
-        with self._store.write() as session:
-            callbacks.settle(session, delivery, error, gone=status == 410)

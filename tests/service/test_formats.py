@@ -1,9 +1,5 @@
 """Each format, through the confined runner, against its own library's predictions."""
 
-import io
-import json
-import os
-import pickle
 import sys
 
 import joblib
@@ -13,7 +9,6 @@ import onnx
 import pandas as pd
 import pytest
 import skl2onnx
-import skops.io
 import torch
 import transformers
 import xgboost
@@ -31,27 +26,24 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
 
 from models_registry.extras import require
 from models_registry.formats import refused
-from models_registry.loading import load_target
-from models_registry.target import Loading
 from seepage import export_model
 from seepage.connection import ServiceError
 from seepage.errors import InputError
-from seepage.schemas.models import ModelSpec
 from tests.support.auditing import audit
 from tests.support.deployments import serving
 from tests.support.endpoint import Handler, endpoint
-from tests.support.samples import Marker, encoded, mlp, people, rezip, write_zip
+from tests.support.folders import mlflow_folder, reviews, text_classifier
+from tests.support.samples import encoded, mlp, people, write_zip
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 PEOPLE = people()
 FEATURES, LABELS = PEOPLE.drop(columns="label"), PEOPLE["label"]
 NUMBERS = ["age", "hours per week", "income"]
-WORDS = ["good", "bad", "film", "plot", "dull", "fine", "very", "not"]
 
 
 def register_halves(client, frame, folder):
@@ -79,12 +71,6 @@ def table(client, tmp_path):
 def pipeline(classifier):
     numbers = make_pipeline(SimpleImputer(), StandardScaler())
     return make_pipeline(make_column_transformer((numbers, NUMBERS), (OneHotEncoder(), ["job"])), classifier)
-
-
-def reviews():
-    random = np.random.default_rng(0)
-    texts = list({" ".join(random.choice(WORDS, random.integers(3, 30))): None for _ in range(120)})
-    return pd.DataFrame({"text": texts, "label": [int(text.count("good") > text.count("bad")) for text in texts]})
 
 
 @pytest.mark.parametrize("external", [False, True])
@@ -212,20 +198,6 @@ def test_regression_models_are_refused_by_name(client, tmp_path):
             client.register_model(export_model(model, tmp_path / "m"))
 
 
-def text_classifier(folder):
-    torch.manual_seed(0)
-    vocabulary = {word: number for number, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS])}
-    tokenizer = transformers.DistilBertTokenizer(vocab=vocabulary)
-    config = transformers.DistilBertConfig(
-        vocab_size=len(vocabulary), dim=16, n_layers=1, n_heads=2, hidden_dim=16, initializer_range=0.5
-    )
-    model = transformers.DistilBertForSequenceClassification(config).eval()
-    inputs = tokenizer(list(reviews()["text"]), truncation=True, max_length=16, padding=True, return_tensors="pt")
-    model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return model(**inputs).logits.softmax(1).detach().numpy()
-
-
 def test_a_hugging_face_text_classifier_cuts_texts_as_training_did(client, tmp_path):
     register_halves(client, reviews(), tmp_path)
     expected = text_classifier(tmp_path / "hf")
@@ -325,11 +297,6 @@ def test_guessed_preprocessing_can_fail_a_model_but_never_pass_one(client, files
     assert "declares no preprocessing" in report.plan.obstacles[0]
 
 
-def mlflow_folder(path, flavour, files, **more):
-    manifest = {"flavors": {"python_function": {"loader_module": "evil", "code": "code"}, **flavour}, **more}
-    return write_zip(path, {"MLmodel": json.dumps(manifest), **files})
-
-
 def test_an_mlflow_folder_of_a_pt2(client, files, tmp_path):
     files.register(client)
     folder = mlflow_folder(
@@ -338,108 +305,6 @@ def test_an_mlflow_folder_of_a_pt2(client, files, tmp_path):
     assert audit(client, client.register_model(folder), "train", "holdout")[1]["loss"].to_numpy() == pytest.approx(
         files.loss, abs=1e-4
     )
-
-
-def crafted_files(folder, marker):
-    """For each format, a file that would write the marker if its library's usual loader were trusted."""
-    bomb, script = pickle.dumps(Marker(marker)), f"open({str(marker)!r}, 'w')"
-
-    def written(name, write):
-        write(folder / name)
-        return folder / name
-
-    def hugging_face(name, change):
-        text_classifier(folder / name)
-        change(folder / name)
-        return folder / name
-
-    def remote_code(path):
-        (path / "evil.py").write_text(script)
-        config = json.loads((path / "config.json").read_text()) | {"auto_map": {"AutoConfig": "evil.Config"}}
-        (path / "config.json").write_text(json.dumps(config))
-
-    def pickled_weights(path):
-        (path / "model.safetensors").unlink()
-        torch.save(Marker(marker), path / "pytorch_model.bin")
-
-    def onnx_model(path, domain, location):
-        weight = onnx.numpy_helper.from_array(np.ones((2, 2), np.float32), "w")
-        if location:
-            onnx.external_data_helper.set_external_data(weight, location)
-            weight.ClearField("raw_data")
-        x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [None, 2]) for name in "xy")
-        node = onnx.helper.make_node(
-            "PyOp" if domain else "MatMul", ["x", "w"], ["y"], domain=domain, doc_string=script
-        )
-        model = onnx.helper.make_model(onnx.helper.make_graph([node], "g", [x], [y], [weight]))
-        write_zip(path, {"m.onnx": model.SerializeToString()})
-
-    def calling(function):
-        return make_pipeline(FunctionTransformer(function), LogisticRegression().fit([[0], [1]], [0, 1]))
-
-    def pickled_array(files):
-        np.save(file := io.BytesIO(), np.array([Marker(marker)]))
-        files.update({name: file.getvalue() for name in files if name.endswith(".npy")})
-
-    return {
-        "pickle": lambda: (written("a", lambda path: path.write_bytes(bomb)), "skops.io.dump"),
-        "joblib": lambda: (written("a", lambda path: joblib.dump(Marker(marker), path, compress=3)), "skops.io.dump"),
-        "torch.save": lambda: (written("a", lambda path: torch.save(Marker(marker), path)), "torch.export.export"),
-        "torchscript": lambda: (written("a", torch.jit.script(mlp()).save), "TorchScript"),
-        "skops function": lambda: (written("a", lambda path: skops.io.dump(calling(os.mkdir), path)), "could run code"),
-        "skops array": lambda: (
-            rezip(written("a", lambda path: skops.io.dump(calling(None), path)), folder / "b", pickled_array),
-            "cannot be read",
-        ),
-        "onnx operator": lambda: (
-            written("a", lambda path: onnx_model(path, "ai.onnx.contrib", None)),
-            "custom operators",
-        ),
-        "onnx external data": lambda: (
-            written("a", lambda path: onnx_model(path, "", f"../../{marker.name}")),
-            "not in the upload",
-        ),
-        "xgboost": lambda: (written("a", lambda path: path.write_bytes(b'{"learner": ' + bomb)), "cannot be read"),
-        "lightgbm": lambda: (
-            written(
-                "a", lambda path: path.write_text(f"tree\nversion=v4\nobjective=binary\npandas_categorical:{script}\n")
-            ),
-            "cannot be read",
-        ),
-        "safetensors": lambda: (
-            written("a", lambda path: path.write_bytes(b"\2" + bytes(7) + b"{}" + bomb)),
-            "architecture",
-        ),
-        "predictions": lambda: (
-            written("a", lambda path: path.write_text(f'id,logit\n1,"{script}"\n')),
-            "not a number",
-        ),
-        "snapshot": lambda: (
-            written("a.npz", lambda path: np.savez(path, fingerprints=[Marker(marker)], answers=[1])),
-            "cannot be read",
-        ),
-        "hugging face code": lambda: (hugging_face("a", remote_code), "would load code"),
-        "hugging face pickle": lambda: (hugging_face("a", pickled_weights), "save_pretrained"),
-        "mlflow pickle": lambda: (
-            mlflow_folder(folder / "a", {"sklearn": {"pickled_model": "m.pkl"}}, {"m.pkl": bomb}),
-            "skops.io.dump",
-        ),
-        "mlflow code": lambda: (mlflow_folder(folder / "a", {}, {"code/evil.py": script}), "without running its code"),
-        "mlflow path": lambda: (mlflow_folder(folder / "a", {"onnx": {"data": "../.."}}, {}), "not in the folder"),
-        "mlflow yaml": lambda: (
-            write_zip(folder / "a", {"MLmodel": f"!!python/object/apply:os.mkdir [{marker}]"}),
-            "cannot be read",
-        ),
-    }
-
-
-@pytest.mark.parametrize("name", crafted_files(None, "unused"))
-def test_a_crafted_file_is_refused_and_writes_no_marker_even_unconfined(name, tmp_path, monkeypatch):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    path, words = crafted_files(tmp_path, tmp_path / "marker")[name]()
-    with pytest.raises(InputError, match=words):
-        load_target(path, Loading(ModelSpec(), "cpu"))
-    assert not (tmp_path / "marker").exists()
 
 
 @pytest.mark.parametrize("lines", ["CONVERT_PICKLE", "CONVERT_TORCH", "CONVERT_TORCHSCRIPT"])

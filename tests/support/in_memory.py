@@ -28,13 +28,11 @@ OFFERS = {"references": ["references"], "base": [], "run": ["rounds", "uploads"]
 class ArraySignals:
     """Each version is a function from a batch of `x` to logits."""
 
-    device = DEVICE
-
     def __init__(self, versions, x, labels=None, references=None, base=None, run=None, recipe=None):
         self.labels, self.references, self.run = labels, lambda: references, lambda: run
         self.base = lambda: base and as_network(base)
         self.learner = lambda: NetworkLearner(self.network(-1), self.corpus(), recipe)
-        self.versions, self.x, self.input_size = versions, x, x[0].size
+        self.versions, self.x, self.input_size, self.device = versions, x, x[0].size, DEVICE
 
     def corpus(self):
         return as_corpus(self.x, self.labels)
