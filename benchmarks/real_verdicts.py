@@ -42,7 +42,3 @@ if __name__ == "__main__":
             print(f"innocent {network.__name__}: {dict(verdicts)}", flush=True)
         reports = [audit(client, Path(scratch), seed, fashion.mlp, 60, leaky=True) for seed in range(5)]
         print(f"leaky mlp: {dict(Counter(report.verdict for report in reports))}")
-        for name in reports[0].results:
-            results = [report.results[name] for report in reports]
-            means = np.mean([(r.auc.value, r.tpr_at_1pct_fpr.value, r.tpr_at_01pct_fpr.value) for r in results], axis=0)
-            print(f"  {name:20} AUC {means[0]:.3f}, TPR at 1% FPR {means[1]:.3f}, at 0.1% FPR {means[2]:.3f}")
