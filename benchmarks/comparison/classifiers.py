@@ -15,7 +15,7 @@ from benchmarks.comparison.figures import Row, graded
 from benchmarks.comparison.workloads import WORKLOADS
 from benchmarks.peers.models import NETWORKS
 
-# SACRO-ML has no way to train a transformer.
+# SACRO-ML feeds a network floats, which a transformer does not take.
 SHADOW_MODELS = {"mlp": (16, 32), "cnn": (8, 16), "forest": (16, 64)}
 
 
